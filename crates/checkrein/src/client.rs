@@ -1,0 +1,100 @@
+//! The command line's client of the HTTP API.
+
+use anyhow::{Context, bail};
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
+use axum::http::{Method, Request};
+use bytes::Bytes;
+use checkrein_engine::backends::{HttpClient, http_client};
+use http_body_util::{BodyExt, Full};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+
+/// Longer than the longest poll.
+const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(90);
+
+#[derive(clap::Args)]
+pub struct Connection {
+    /// The gateway's address
+    #[arg(long, global = true, env = "CHECKREIN_URL", default_value = "http://127.0.0.1:8700")]
+    url: String,
+    /// Your key; the environment keeps it out of the process list
+    #[arg(long, global = true, env = "CHECKREIN_KEY", hide_env_values = true)]
+    key: Option<String>,
+}
+
+impl Connection {
+    pub fn open(self) -> anyhow::Result<Client> {
+        Client::new(
+            &self.url,
+            self.key.context("this command needs a key: set CHECKREIN_KEY or pass --key")?.trim(),
+        )
+    }
+}
+
+#[derive(Clone)]
+pub struct Client {
+    http: HttpClient,
+    url: String,
+    credential: String,
+}
+
+impl Client {
+    pub fn new(url: &str, credential: &str) -> anyhow::Result<Self> {
+        Ok(Self {
+            http: http_client()?,
+            url: url.trim_end_matches('/').into(),
+            credential: credential.into(),
+        })
+    }
+
+    #[must_use]
+    pub fn with_credential(&self, credential: &str) -> Self {
+        Self { credential: credential.into(), ..self.clone() }
+    }
+
+    pub async fn get(&self, path: &str) -> anyhow::Result<Value> {
+        self.request(Method::GET, path, Bytes::new()).await
+    }
+
+    pub async fn post(&self, path: &str, body: &Value) -> anyhow::Result<Value> {
+        self.request(Method::POST, path, body.to_string().into()).await
+    }
+
+    /// Up to `most` items of a list. `query` is empty or ends with `&`.
+    pub async fn list(&self, path: &str, query: &str, most: usize) -> anyhow::Result<Vec<Value>> {
+        let (mut items, mut cursor) = (Vec::new(), String::new());
+        while items.len() < most {
+            let page =
+                self.get(&format!("{path}?{query}limit={}{cursor}", (most - items.len()).min(200))).await?;
+            items.extend(page["items"].as_array().into_iter().flatten().cloned());
+            let Some(next) = page["next"].as_str() else { break };
+            cursor = format!("&cursor={}", utf8_percent_encode(next, NON_ALPHANUMERIC));
+        }
+        Ok(items)
+    }
+
+    async fn request(&self, method: Method, path: &str, body: Bytes) -> anyhow::Result<Value> {
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("{}{path}", self.url))
+            .header(AUTHORIZATION, format!("Bearer {}", self.credential))
+            .header(CONTENT_TYPE, "application/json")
+            .body(Full::new(body))
+            .context("the address or the key is malformed")?;
+        let exchange = async {
+            let (head, body) = self.http.request(request).await?.into_parts();
+            anyhow::Ok((head.status, body.collect().await?.to_bytes()))
+        };
+        let unreachable = || format!("no answer from a gateway at {}", self.url);
+        let (status, body) = tokio::time::timeout(TIMEOUT, exchange)
+            .await
+            .with_context(unreachable)?
+            .with_context(unreachable)?;
+        let answer: Value = serde_json::from_slice(&body)
+            .with_context(|| format!("{} answered {status} without JSON", self.url))?;
+        if !status.is_success() {
+            bail!("{} ({status})", crate::output::text(&answer["detail"]));
+        }
+        Ok(answer)
+    }
+}

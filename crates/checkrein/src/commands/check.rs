@@ -1,0 +1,47 @@
+use checkrein_policy::{Ceiling, Exposure};
+use serde_json::json;
+
+use crate::output::{Output, table};
+use crate::policy_file::PolicyFile;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    policy: PolicyFile,
+}
+
+pub fn run(args: &Args, output: Output) -> anyhow::Result<()> {
+    let policy = args.policy.load()?;
+    let exposure = policy.exposure();
+    output.print(&json!({ "version": policy.version, "tools": exposure }), || {
+        let heads = ["Tool", "Effect", "Who decides", "A day, with a person", "A day, without", "Tenants"];
+        let mut text = format!("The policy is valid. Its version is {}.\n\n", policy.version);
+        text += &table(heads, exposure.iter().map(row));
+        if exposure.iter().filter(|tool| !tool.with_person.is_empty()).count() > 1 {
+            text += "\n\nEach figure is for its tool alone. Tools under one cap share it.";
+        }
+        text
+    })
+}
+
+fn row(tool: &Exposure) -> [String; 6] {
+    let ceilings = |ceilings: &[Ceiling]| match ceilings {
+        _ if tool.with_person.is_empty() => "-".into(),
+        [] => "0".into(),
+        some => some.iter().map(Ceiling::to_string).collect::<Vec<_>>().join("; "),
+    };
+    let tenants = match tool.tenants.as_deref() {
+        None => "any".into(),
+        Some([]) => "none".into(),
+        Some(many) if many.len() > 4 => format!("{} listed", many.len()),
+        Some(few) => few.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
+    };
+    [
+        format!("{}{}", tool.tool, if tool.mock { " (mock)" } else { "" }),
+        tool.effect.to_string(),
+        tool.decided_by.clone(),
+        ceilings(&tool.with_person),
+        ceilings(&tool.without_person),
+        tenants,
+    ]
+}

@@ -1,0 +1,85 @@
+//! The command line. Results go to standard output and diagnostics to standard error.
+
+mod client;
+mod commands;
+mod demo;
+mod gateway;
+mod output;
+mod policy_file;
+mod signing_key;
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::commands::{approvals, audit, check, keys, members, runs, serve};
+use crate::output::Output;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A gateway between an AI agent and everything that costs money or cannot be undone.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print results as JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Watch a scripted, misbehaving agent meet the gateway; needs no key, network or set-up
+    Demo(demo::Args),
+    /// Run the gateway
+    Serve(serve::Args),
+    /// Find the mistakes in a policy, and print what it lets happen at worst
+    Check(check::Args),
+    /// Create, list and revoke keys
+    #[command(subcommand)]
+    Keys(keys::Command),
+    /// List members and change their roles
+    #[command(subcommand)]
+    Members(members::Command),
+    /// See what waits for a person, and decide
+    Approvals(approvals::Args),
+    /// Start, inspect and end runs
+    Runs(runs::Args),
+    /// Export and verify the audit chain
+    #[command(subcommand)]
+    Audit(audit::Command),
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let Cli { command, json } = Cli::parse();
+    let output = Output { json };
+    let outcome = match command {
+        Command::Demo(args) => demo::run(args).await,
+        Command::Serve(args) => serve::run(args).await,
+        Command::Check(args) => check::run(&args, output),
+        Command::Keys(command) => keys::run(command, output).await,
+        Command::Members(command) => members::run(command, output).await,
+        Command::Approvals(args) => approvals::run(args, output).await,
+        Command::Runs(args) => runs::run(args, output).await,
+        Command::Audit(command) => audit::run(command, output).await,
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever was reading, `head` for one, has seen enough.
+        Err(error)
+            if error
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|io| io.kind() == ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::from(141)
+        }
+        Err(error) => {
+            eprintln!("error: {}", output::visible(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Printing results. Whatever a model or a customer wrote is shown, never obeyed by the terminal.
+
+use std::io::{self, Write};
+
+use comfy_table::{Table, presets};
+use serde::Serialize;
+use serde_json::Value;
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub json: bool,
+}
+
+impl Output {
+    /// Prints `value` as JSON if that was asked for, and `for_people` otherwise.
+    pub fn print(self, value: &impl Serialize, for_people: impl FnOnce() -> String) -> anyhow::Result<()> {
+        let text = if self.json { serde_json::to_string_pretty(value)? } else { for_people() };
+        Ok(writeln!(io::stdout(), "{text}")?)
+    }
+}
+
+/// Spells out control, invisible and direction-changing characters.
+pub fn visible(text: &str) -> String {
+    let is_hidden = |letter: char| {
+        letter.is_control()
+            || matches!(
+                letter,
+                '\u{ad}'
+                    | '\u{34f}'
+                    | '\u{61c}'
+                    | '\u{115f}'
+                    | '\u{1160}'
+                    | '\u{180e}'
+                    | '\u{3164}'
+                    | '\u{feff}'
+            )
+            || matches!(letter, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}')
+            || matches!(letter, '\u{fe00}'..='\u{fe0e}' | '\u{fff9}'..='\u{fffb}' | '\u{e0000}'..='\u{e0fff}')
+    };
+    let mut shown = String::new();
+    for letter in text.chars() {
+        if is_hidden(letter) { shown.extend(letter.escape_default()) } else { shown.push(letter) }
+    }
+    shown
+}
+
+/// A field of an answer as text: a string as it is, nothing for null, and JSON for the rest.
+pub fn text(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+pub fn amount(value: &Value) -> String {
+    serde_json::from_value::<checkrein_core::Money>(value.clone())
+        .map(|money| money.to_string())
+        .unwrap_or_default()
+}
+
+pub fn table<const N: usize>(heads: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(heads);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| visible(&cell))));
+    table.column_iter_mut().for_each(|column| {
+        column.set_padding((0, 2));
+    });
+    table.trim_fmt()
+}
+
+/// Labelled lines, leaving out those with nothing to say.
+pub fn card<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> String {
+    let lines = fields.into_iter().filter(|(_, value)| !value.is_empty());
+    lines
+        .map(|(label, value)| format!("{:<12} {}", visible(label), visible(&value)))
+        .collect::<Vec<_>>()
+        .join("\n")
+}

@@ -1,0 +1,188 @@
+//! What an attempt or a lookup means for its action.
+
+use std::time::Duration;
+
+use super::life::Life;
+use super::{Code, Denial, Effect, Layer, Permit, Status};
+use crate::audit::{Event, Kind};
+use crate::json::Raw;
+use crate::run::{Run, adopt};
+use crate::{ActionId, Name, Stop, Subject, Txn};
+
+const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(30);
+/// An outcome that lookups have not settled by then goes to a person, while the lookups go on.
+const PATIENCE: Duration = Duration::from_mins(1);
+const LOOK_FOR: Duration = Duration::from_hours(7 * 24);
+
+#[derive(Clone, Debug)]
+pub enum Outcome {
+    Succeeded {
+        result: Option<Raw>,
+        /// Whom an `identifies` tool found.
+        identified: Option<Subject>,
+    },
+    /// The backend answered that it did nothing, or a read came to nothing.
+    Failed { denial: Denial, result: Option<Raw> },
+    /// A read whose record is missing or someone else's.
+    Withheld,
+    /// The request provably did not run: no connection, or 429.
+    NotSent { retry_after: Option<Duration> },
+    /// It may or may not have run.
+    Ambiguous,
+}
+
+#[derive(Clone, Debug)]
+pub struct Attempt {
+    pub outcome: Outcome,
+    pub http_status: Option<u16>,
+    pub request_id: Option<Name>,
+    pub latency: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub enum Finding {
+    Found(Option<Raw>),
+    Nothing,
+    Unavailable,
+}
+
+pub(super) fn no_answer() -> Denial {
+    Denial::new(
+        Code::BackendUnavailable,
+        Layer::Facts,
+        "The backend gave no answer. You may try again later.",
+    )
+}
+
+/// Records how the attempt that `permit` allowed has ended.
+pub fn record_attempt(
+    txn: &mut Txn<'_>,
+    permit: &Permit,
+    attempt: &Attempt,
+    retries: u32,
+) -> Result<(), Stop> {
+    let mut life = Life::load(txn, permit.action())?;
+    let attempts = life.action.sending.as_ref().map_or(1, |sending| sending.attempts);
+    let details = Event {
+        attempt: Some(attempts),
+        http_status: attempt.http_status,
+        request_id: attempt.request_id.clone(),
+        latency_ms: attempt.latency.as_millis().try_into().ok(),
+        ..Event::default()
+    };
+    let is_read = life.action.effect == Effect::Read;
+    match (&attempt.outcome, life.action.status) {
+        // Success is evidence whenever it arrives, also after the lease has run out.
+        (Outcome::Succeeded { result, identified }, Status::Executing | Status::Unknown) => {
+            if let Some(subject) = identified
+                && !identify(&mut life, subject)?
+            {
+                return life.deny(&Denial::not_found());
+            }
+            succeed(life, result.as_ref(), details)
+        }
+        (Outcome::Succeeded { .. }, Status::Failed) if !is_read => {
+            life.note(Event { kind: Kind::LateSuccess, ..details });
+            Ok(())
+        }
+        (_, status) if status.is_final() || life.action.lease != permit.lease() => Ok(()),
+        (_, Status::Unknown) => {
+            life.note(Event { kind: Kind::Unknown, ..details });
+            keep_looking(life, false)
+        }
+        (Outcome::Withheld, _) => life.deny(&Denial::not_found()),
+        (Outcome::Failed { denial, result }, _) => {
+            life.edit_content(|content| content.result.clone_from(result))?;
+            life.end_because(Status::Failed, denial, details)
+        }
+        _ if is_read => life.end_because(Status::Failed, &no_answer(), details),
+        (Outcome::NotSent { .. }, _) if attempts > retries => {
+            let message = "The backend could not be reached. Nothing was done.";
+            life.end_because(
+                Status::Failed,
+                &Denial::new(Code::BackendUnavailable, Layer::Limits, message),
+                details,
+            )
+        }
+        (Outcome::NotSent { retry_after }, _) => {
+            life.note(Event { kind: Kind::NotSent, ..details });
+            let backoff = FIRST_RETRY_PAUSE.saturating_mul(4u32.saturating_pow(attempts - 1));
+            life.lease_for(backoff.max(retry_after.unwrap_or_default()).min(LONGEST_RETRY_PAUSE));
+            if let Some(sending) = &mut life.action.sending {
+                sending.awaits_retry = true;
+            }
+            life.store();
+            Ok(())
+        }
+        _ => become_unknown(life, details),
+    }
+}
+
+/// False if the thread is another subject's.
+fn identify(life: &mut Life<'_, '_>, subject: &Subject) -> Result<bool, Stop> {
+    if let Some(known) = &life.run()?.subject {
+        return Ok(known == subject);
+    }
+    let is_adopted = adopt(life.txn, &life.action.thread, subject)?;
+    if is_adopted {
+        life.txn.update(&life.action.run, |run: &mut Run| run.subject = Some(subject.clone()))?;
+        life.note(Event::new(Kind::ThreadIdentified));
+    }
+    Ok(is_adopted)
+}
+
+fn succeed(mut life: Life<'_, '_>, result: Option<&Raw>, details: Event) -> Result<(), Stop> {
+    // A read that ran at once hands its result straight to the caller. One that waited has no other way back.
+    if life.action.approval.is_some() {
+        life.edit_content(|content| content.result = result.cloned())?;
+    }
+    life.end(Status::Succeeded, details)
+}
+
+pub(super) fn become_unknown(mut life: Life<'_, '_>, details: Event) -> Result<(), Stop> {
+    life.enter(Status::Unknown, details)?;
+    keep_looking(life, false)
+}
+
+/// Schedules the next lookup, and puts the action before a person once nothing automatic is likely to settle it.
+pub(super) fn keep_looking(mut life: Life<'_, '_>, is_stuck: bool) -> Result<(), Stop> {
+    let age = life.txn.now().since(life.action.updated_at);
+    let has_lookup = life.action.sending.as_ref().is_some_and(|sending| sending.lookup_millis.is_some());
+    let longest = if age < PATIENCE { Duration::from_secs(5) } else { Duration::from_mins(30) };
+    life.lease_for((age / 2).clamp(FIRST_RETRY_PAUSE, longest));
+    if !has_lookup || age >= LOOK_FOR {
+        life.action.due_at = None;
+    }
+    if let Some(sending) = life.action.sending.as_mut().filter(|sending| !sending.needs_person)
+        && (is_stuck || !has_lookup || age >= PATIENCE)
+    {
+        sending.needs_person = true;
+        life.note(Event::new(Kind::NeedsPerson));
+    }
+    life.store();
+    Ok(())
+}
+
+/// Records a lookup made under `lease`. True if it found nothing, in which case the lease is still the
+/// caller's and [`claim_again`](super::claim_again) comes next.
+pub fn record_lookup(txn: &mut Txn<'_>, id: ActionId, lease: u32, finding: &Finding) -> Result<bool, Stop> {
+    let mut life = Life::load(txn, id)?;
+    match (finding, life.action.status) {
+        (Finding::Found(record), Status::Unknown) => {
+            life.note(Event::new(Kind::LookupFound));
+            succeed(life, record.as_ref(), Event::default())?;
+        }
+        (Finding::Found(_), Status::Failed) => life.note(Event::new(Kind::LateSuccess)),
+        (_, status) if status != Status::Unknown || life.action.lease != lease => {}
+        (Finding::Nothing, _) => {
+            life.note(Event::new(Kind::LookupEmpty));
+            return Ok(true);
+        }
+        _ => {
+            life.note(Event::new(Kind::LookupFailed));
+            keep_looking(life, false)?;
+        }
+    }
+    Ok(false)
+}

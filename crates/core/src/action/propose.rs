@@ -1,0 +1,251 @@
+//! From a model's call to its first decision.
+
+use serde_json::value::RawValue;
+
+use super::life::{GRACE, Life, about};
+use super::marks::is_repeat_of;
+use super::{
+    Action, Approval, Code, Content, Denial, Dossier, Effect, Layer, Mark, Marks, Permit, Plan, Status,
+    Verdict, Waiver, claim, timers,
+};
+use crate::audit::{Event, Kind};
+use crate::json::Raw;
+use crate::run::{Run, RunStatus, subject_of};
+use crate::{ActionId, Digest, Name, RunId, Stop, Subject, Terms, ThreadId, Txn, caps};
+
+/// No limit bounds the calls that are refused for being over one, so large arguments of theirs are not kept.
+const MOST_UNCOUNTED_BYTES: usize = 4096;
+
+#[derive(Clone, Debug)]
+pub struct Proposal {
+    pub id: ActionId,
+    pub run: RunId,
+    /// The subject that the hash and the verdict assume.
+    pub subject: Option<Subject>,
+    /// `Err` holds the model's name for a tool that does not exist.
+    pub tool: Result<Name, String>,
+    pub effect: Effect,
+    pub arguments: Raw,
+    /// The action's hash while nothing has been computed from facts.
+    pub hash: Digest,
+    /// Where to look for repeats. Calls that run at once and change nothing have no marks.
+    pub marks: Marks,
+    pub is_repeatable: bool,
+    pub dry_run: bool,
+    pub mock: bool,
+    /// The verdict, if it needs no lookup. The call is then opened and decided in one commit.
+    pub verdict: Option<Verdict>,
+}
+
+impl Marks {
+    pub fn of_call(thread: &ThreadId, subject: Option<&Subject>, tool: &str, arguments: &Raw) -> Self {
+        let call = Digest::of_parts(&[tool, arguments.get()]).to_string();
+        Self {
+            repeat: Some(Digest::of_parts(&["repeat", thread.as_str(), &call])),
+            duplicate: Some(Digest::of_parts(&["duplicate", subject.map_or("", Subject::as_str), &call])),
+            ..Self::default()
+        }
+    }
+}
+
+#[derive(Debug)]
+pub enum Opened {
+    /// The thread has gained a subject since the proposal was made. Make it again.
+    Identified(Subject),
+    Repeat(ActionId),
+    /// The call has been counted. Fetch its facts, then [`decide`].
+    Undecided,
+    /// With a permit, it is a read that may be sent now.
+    Decided(Box<Dossier>, Option<Permit>),
+}
+
+/// Counts the call against its run before any lookup is made for it, so limits bound the lookups too.
+pub fn open(txn: &mut Txn<'_>, proposal: &Proposal, terms: &Terms) -> Result<Opened, Stop> {
+    claim::check_policy(txn, terms.policy)?;
+    let now = txn.now();
+    let mut run = txn.get::<Run>(&proposal.run)?.clone();
+    run.subject = subject_of(txn, &run)?;
+    if let Some(subject) = run.subject.as_ref().filter(|_| proposal.subject.is_none()) {
+        return Ok(Opened::Identified(subject.clone()));
+    }
+
+    let mut refusal = match run.status(now) {
+        RunStatus::Active => None,
+        status => Some(Denial::new(Code::RunClosed, Layer::Limits, format!("This run is {status}."))),
+    };
+    if refusal.is_none() {
+        if let Some(first) = Mark::follow(txn, proposal.marks.repeat)?
+            && is_repeat_of(txn, first, proposal.is_repeatable)?
+        {
+            let (id, event) = (first.id, Event { run: Some(run.id), ..about(first, Kind::Repeated) });
+            txn.emit(event);
+            return Ok(Opened::Repeat(id));
+        }
+        refusal = run.over_limit(&terms.limits, now);
+    }
+    let mut arguments = proposal.arguments.clone();
+    if refusal.is_none() {
+        run.tool_calls += 1;
+        refusal = obstacle(txn, proposal)?;
+    } else if arguments.get().len() > MOST_UNCOUNTED_BYTES {
+        arguments = RawValue::NULL.to_owned().into();
+    }
+
+    let action = new_action(proposal, &run, terms, txn);
+    txn.put(run.id, run);
+    let unknown_tool = proposal.tool.clone().err();
+    txn.put(proposal.id, Content { unknown_tool, ..Content::new(arguments) });
+    let mut life = Life::new(txn, action);
+    if let Some(denial) = refusal {
+        life.deny(&denial)?;
+        return answer(txn, proposal.id, None);
+    }
+    let is_denied = proposal.verdict.as_ref().is_some_and(|verdict| verdict.plan.is_err());
+    if !proposal.dry_run && !is_denied {
+        life.action.marks = proposal.marks;
+        for mark in [proposal.marks.repeat, proposal.marks.duplicate].into_iter().flatten() {
+            life.txn.put(mark, Mark { action: proposal.id });
+        }
+    }
+    if let Some(verdict) = &proposal.verdict {
+        let permit = conclude(life, verdict, terms)?;
+        return answer(txn, proposal.id, permit);
+    }
+    life.enter(Status::Proposed, Event::default())?;
+    life.lease_for(terms.facts_time + GRACE);
+    life.store();
+    Ok(Opened::Undecided)
+}
+
+/// Applies the verdict on a call that [`open`] left undecided.
+pub fn decide(txn: &mut Txn<'_>, id: ActionId, verdict: &Verdict, terms: &Terms) -> Result<Opened, Stop> {
+    let life = Life::load(txn, id)?;
+    let mut permit = None;
+    if life.action.status == Status::Proposed {
+        if life.run()?.is_cancelled() {
+            life.end(Status::Cancelled, Event::default())?;
+        } else if life.txn.tenant()?.paused {
+            life.deny(&claim::paused())?;
+        } else {
+            permit = conclude(life, verdict, terms)?;
+        }
+    }
+    answer(txn, id, permit)
+}
+
+fn answer(txn: &Txn<'_>, id: ActionId, permit: Option<Permit>) -> Result<Opened, Stop> {
+    Ok(Opened::Decided(Box::new(Dossier::read(txn, id)?), permit))
+}
+
+fn obstacle(txn: &Txn<'_>, proposal: &Proposal) -> Result<Option<Denial>, Stop> {
+    if txn.tenant()?.paused {
+        return Ok(Some(claim::paused()));
+    }
+    let message =
+        "The same call is already under way for this customer in another conversation. Do not retry.";
+    let twin = Mark::follow(txn, proposal.marks.duplicate)?;
+    Ok(twin.filter(|twin| twin.is_open()).map(|_| Denial::new(Code::Duplicate, Layer::Limits, message)))
+}
+
+fn new_action(proposal: &Proposal, run: &Run, terms: &Terms, txn: &Txn<'_>) -> Action {
+    Action {
+        id: proposal.id,
+        run: run.id,
+        thread: run.thread.clone(),
+        subject: proposal.subject.clone(),
+        tool: proposal.tool.clone().unwrap_or_default(),
+        effect: proposal.effect,
+        status: Status::Proposed,
+        hash: proposal.hash,
+        policy: terms.policy,
+        created_at: txn.now(),
+        updated_at: txn.now(),
+        due_at: None,
+        lease: 0,
+        facts_time: terms.facts_time,
+        failed_rechecks: 0,
+        dry_run: proposal.dry_run,
+        mock: proposal.mock,
+        decided_by: None,
+        reason: None,
+        amount: None,
+        exception: None,
+        approval: None,
+        marks: Marks::default(),
+        sending: None,
+        ended_seq: 0,
+    }
+}
+
+fn conclude(mut life: Life<'_, '_>, verdict: &Verdict, terms: &Terms) -> Result<Option<Permit>, Stop> {
+    life.action.hash = verdict.hash;
+    life.action.amount = verdict.amount;
+    if verdict.facts.is_some() {
+        life.edit_content(|content| content.facts.clone_from(&verdict.facts))?;
+    }
+    let routed = match &verdict.plan {
+        Ok(plan) => route(&mut life, plan, terms)?.map(|status| (plan, status)),
+        Err(denial) => Err(denial.clone()),
+    };
+    let (plan, status) = match routed {
+        Ok(routed) => routed,
+        Err(denial) => return life.deny(&denial).map(|()| None),
+    };
+    if life.action.effect == Effect::Read && status == Status::Approved && !life.action.dry_run {
+        return claim::send(life, plan, terms, Vec::new()).map(Some);
+    }
+
+    life.edit_content(|content| {
+        content.call = Some(plan.call.clone());
+        content.shown.clone_from(&plan.shown);
+        content.message.clone_from(&plan.escalation);
+    })?;
+    let expires_at = life.txn.now() + plan.expires;
+    life.action.approval = Some(Approval { needs: plan.needs.clone(), expires_at });
+    life.enter(status, Event { rule: plan.needs.escalated_by.first().cloned(), ..Event::default() })?;
+    if !life.action.dry_run {
+        life.action.marks.resource = plan.resource;
+        life.action.marks.once = plan.once;
+        if let Some(once) = plan.once {
+            life.txn.put(once, Mark { action: life.action.id });
+        }
+        match status {
+            Status::Pending => life.action.due_at = Some(expires_at),
+            _ => timers::start_recheck(&mut life)?,
+        }
+    }
+    life.store();
+    Ok(None)
+}
+
+/// Finds who decides a call that passed the rules: `Pending` for a person, `Approved` for nobody.
+fn route(life: &mut Life<'_, '_>, plan: &Plan, terms: &Terms) -> Result<Result<Status, Denial>, Stop> {
+    if Mark::follow(life.txn, plan.once)?
+        .is_some_and(|other| other.is_open() || other.status == Status::Succeeded)
+    {
+        let message = "This can be done only once, and it has already been done or requested.";
+        return Ok(Err(Denial::new(Code::Duplicate, Layer::Limits, message)));
+    }
+    if let Err(denial) = caps::try_caps(life.txn, terms, &life.action, None)? {
+        return Ok(Err(denial));
+    }
+    let (status, layer) = match &plan.waiver {
+        Some(Waiver::Harmless) => (Status::Approved, Layer::Rules),
+        Some(Waiver::Exception(allowance))
+            if caps::try_allowance(life.txn, terms, &life.action, allowance)?.is_some() =>
+        {
+            life.action.exception = Some(allowance.name.clone());
+            (Status::Approved, Layer::Exception)
+        }
+        _ if life.txn.tenant()?.pending >= terms.limits.pending => {
+            let most = terms.limits.pending;
+            let message = format!(
+                "{most} actions already wait for a person. The policy key `limits.pending` raises the limit."
+            );
+            return Ok(Err(Denial::new(Code::Limit, Layer::Limits, message)));
+        }
+        _ => (Status::Pending, plan.needs.layer()),
+    };
+    life.action.decided_by = Some(layer);
+    Ok(Ok(status))
+}

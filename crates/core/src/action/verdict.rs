@@ -1,0 +1,131 @@
+//! What a policy concludes about one call. The ledger adds what only it knows: limits, repeats and caps.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Code, Layer};
+use crate::caps::Allowance;
+use crate::json::Raw;
+use crate::text_form::keywords;
+use crate::time::as_millis;
+use crate::{Digest, Money, Name, Role};
+
+#[derive(Clone, Debug)]
+pub struct Verdict {
+    pub hash: Digest,
+    /// The facts that it rests on.
+    pub facts: Option<Raw>,
+    pub amount: Option<Money>,
+    pub plan: Result<Plan, Denial>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Denial {
+    pub code: Code,
+    pub layer: Layer,
+    pub rule: Option<Name>,
+    /// What the agent reads.
+    pub message: String,
+}
+
+impl Denial {
+    pub fn new(code: Code, layer: Layer, message: impl Into<String>) -> Self {
+        Self { code, layer, rule: None, message: message.into() }
+    }
+
+    /// The one answer for a record that is missing and for one that is someone else's.
+    pub fn not_found() -> Self {
+        Self::new(Code::NotFound, Layer::Facts, "No such record was found for this customer.")
+    }
+}
+
+/// A call that no rule denies.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub call: Call,
+    pub lookup: Option<Lookup>,
+    pub shown: Vec<Shown>,
+    pub resource: Option<Digest>,
+    pub once: Option<Digest>,
+    /// Who approves unless that is waived, and who settles an unknown outcome.
+    pub needs: Requirement,
+    pub expires: Duration,
+    pub waiver: Option<Waiver>,
+    /// The messages of the rules that sent it to a person.
+    pub escalation: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Waiver {
+    /// A read or a draft.
+    Harmless,
+    Exception(Allowance),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Requirement {
+    pub role: Role,
+    pub count: u32,
+    /// The customer approves in place of the role.
+    pub by_subject: bool,
+    /// The `else: person` rules that failed.
+    pub escalated_by: Vec<Name>,
+}
+
+impl Requirement {
+    /// The role whose key gives the answer. The application relays the customer's.
+    pub(super) fn answering_role(&self) -> Role {
+        if self.by_subject { Role::APP } else { self.role.clone() }
+    }
+
+    pub(super) fn layer(&self) -> Layer {
+        if self.by_subject { Layer::Subject } else { Layer::Person }
+    }
+}
+
+/// A labelled value at the head of the approver's card.
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Shown {
+    pub label: String,
+    pub value: serde_json::Value,
+}
+
+keywords! {
+    Method {
+        Get = "GET",
+        Post = "POST",
+        Put = "PUT",
+        Patch = "PATCH",
+        Delete = "DELETE",
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Request {
+    pub method: Method,
+    /// Percent-encoded, with the query.
+    pub path: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Value>)]
+    pub body: Option<Raw>,
+}
+
+/// A request and where it goes. It holds no credential: those are read from the policy at each attempt.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Call {
+    pub backend: Name,
+    /// The backend's type and address. A stored call is never sent to a backend whose identity differs.
+    pub identity: Digest,
+    pub request: Request,
+}
+
+/// The request that tells whether a call took effect.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Lookup {
+    pub call: Call,
+    #[serde(with = "as_millis")]
+    pub timeout: Duration,
+    /// A condition over `record`, and the values of its other names from before sending.
+    pub when: Option<(String, Raw)>,
+}

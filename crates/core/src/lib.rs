@@ -1,0 +1,28 @@
+//! Every rule about runs, actions, caps and the audit chain.
+//!
+//! A transition is a function of a [`Txn`]: stored rows and the time go in; changed rows, events and
+//! follow-up work come out. Nothing here performs I/O or reads a clock, so every database runs the same rules.
+
+pub mod action;
+pub mod audit;
+pub mod caps;
+mod digest;
+mod id;
+pub mod identity;
+pub mod json;
+pub mod ledger;
+mod money;
+mod refusal;
+pub mod retention;
+pub mod run;
+mod terms;
+mod text_form;
+mod time;
+
+pub use digest::{Digest, PolicyVersion};
+pub use id::{ActionId, BadName, KeyId, Name, Role, RunId, Subject, TenantId, ThreadId, UserId};
+pub use ledger::{Stop, Txn};
+pub use money::{Currency, Money, MoneyError};
+pub use refusal::{Conflict, Refusal};
+pub use terms::{Limits, Terms};
+pub use time::{Day, Timestamp, Zone};

@@ -1,0 +1,54 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::caps::Cap;
+use crate::{Digest, Name, PolicyVersion, Zone};
+
+/// A tenant's limits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub model_calls: u64,
+    pub tool_calls: u64,
+    pub active_time: Duration,
+    pub run_spend_micros: u64,
+    pub run_lifetime: Duration,
+    pub day_spend_micros: u64,
+    pub retries: u32,
+    pub approval_expires: Duration,
+    pub pending: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            model_calls: 8,
+            tool_calls: 12,
+            active_time: Duration::from_secs(120),
+            run_spend_micros: 250_000,
+            run_lifetime: Duration::from_hours(24),
+            day_spend_micros: 10_000_000,
+            retries: 2,
+            approval_expires: Duration::from_mins(15),
+            pending: 1000,
+        }
+    }
+}
+
+/// What the policy in force says about one tenant's use of one tool, apart from the tool's rules.
+#[derive(Clone, Debug)]
+pub struct Terms {
+    pub policy: PolicyVersion,
+    pub limits: Limits,
+    /// Where the tenant's day begins.
+    pub zone: Zone,
+    /// Changes whenever anything that the policy says about the tool does.
+    pub definition: Digest,
+    pub backend: Name,
+    pub caps: Arc<[Cap]>,
+    /// How long one attempt may take.
+    pub timeout: Duration,
+    /// How long all the tool's lookups may take together.
+    pub facts_time: Duration,
+    /// How long the backend remembers an idempotency key, if it does.
+    pub key_lifetime: Option<Duration>,
+}

@@ -1,0 +1,138 @@
+//! Gathers what a tool's rules need, and runs them. Proposals and rechecks both come here.
+
+use bytes::Bytes;
+use checkrein_core::action::{Call, Code, Content, Denial, Layer, Verdict};
+use checkrein_core::json::Raw;
+use checkrein_core::ledger::Key;
+use checkrein_core::run::RunContent;
+use checkrein_core::{ActionId, RunId, Subject, TenantId, ThreadId};
+use checkrein_policy::{Answer, Context, Evaluation, Offer, PastCall};
+use checkrein_store::{ActionFilter, Page};
+use futures_util::{StreamExt, stream};
+use tokio::time::Instant;
+
+use super::send::as_answer;
+use crate::{Engine, Error};
+
+const LOOKUPS_AT_ONCE: usize = 16;
+const MOST_FACT_BYTES: usize = 16 << 20;
+/// A rule cannot be shown part of a history: what is left out might be the very call that it looks for.
+const LONGEST_HISTORY: usize = 5000;
+
+pub(super) struct Occasion<'a> {
+    pub action: ActionId,
+    pub run: RunId,
+    pub thread: &'a ThreadId,
+    pub subject: Option<&'a Subject>,
+    pub is_recheck: bool,
+}
+
+impl Engine {
+    pub(super) async fn evaluate(
+        &self,
+        offer: Offer<'_>,
+        occasion: &Occasion<'_>,
+        arguments: Raw,
+    ) -> Result<Verdict, Error> {
+        let (tenant, run) = (offer.tenant(), occasion.run);
+        let mut attributes = None;
+        if offer.tool.reads_attributes() {
+            let content = self
+                .store
+                .read(tenant, vec![Key::RunContent(run)], |txn| Ok(txn.find::<RunContent>(&run)?.cloned()));
+            attributes = content.await?.and_then(|content| content.attributes);
+        }
+        let history =
+            if offer.tool.reads_history() { self.history(tenant, occasion).await? } else { Some(Vec::new()) };
+        let context = Context {
+            action: occasion.action,
+            run,
+            thread: occasion.thread,
+            subject: occasion.subject,
+            attributes: attributes.as_ref(),
+            history: history.as_deref().unwrap_or_default(),
+            now: self.store.now(),
+        };
+        let mut evaluation = offer.evaluate(&context, arguments);
+        let lookups = match history {
+            Some(_) => self.look_up_facts(offer, &mut evaluation).await,
+            None => {
+                let message = format!(
+                    "This thread has over {LONGEST_HISTORY} calls, too many for a rule to read. Start another."
+                );
+                Err(Denial::new(Code::Limit, Layer::Limits, message))
+            }
+        };
+        Ok(evaluation.verdict(lookups))
+    }
+
+    /// The thread's earlier calls, oldest first, or `None` if there are too many. A recheck also sees the writes
+    /// that came later and were sent first.
+    async fn history(
+        &self,
+        tenant: &TenantId,
+        occasion: &Occasion<'_>,
+    ) -> Result<Option<Vec<PastCall>>, Error> {
+        let filter = ActionFilter { thread: Some(occasion.thread.clone()), ..ActionFilter::default() };
+        let page = Page { after: None, limit: LONGEST_HISTORY + 1, is_newest_first: false };
+        let mut actions = self.store.actions(tenant, &filter, &page).await?;
+        if actions.len() > LONGEST_HISTORY {
+            return Ok(None);
+        }
+        let overtook =
+            |action: &checkrein_core::action::Action| action.sending.is_some() && action.status.is_sent();
+        actions.retain(|action| {
+            let counts = action.id < occasion.action || !occasion.is_recheck || overtook(action);
+            counts && action.id != occasion.action && !action.dry_run && !action.tool.is_empty()
+        });
+        let needs = actions.iter().map(|action| Key::Content(action.id)).collect();
+        let calls = self.store.read(tenant, needs, |txn| {
+            let past = |action: &checkrein_core::action::Action| {
+                let arguments = txn.find::<Content>(&action.id)?.map(|content| content.arguments.clone());
+                let (tool, at) = (action.tool.clone(), action.created_at);
+                Ok(PastCall {
+                    id: action.id,
+                    tool,
+                    arguments,
+                    status: action.status,
+                    amount: action.amount,
+                    at,
+                })
+            };
+            actions.iter().map(past).collect()
+        });
+        Ok(Some(calls.await?))
+    }
+
+    async fn look_up_facts(&self, offer: Offer<'_>, evaluation: &mut Evaluation<'_>) -> Result<(), Denial> {
+        let mut bytes_left = MOST_FACT_BYTES;
+        while let Some(calls) = evaluation.lookups()? {
+            let started = Instant::now();
+            let lookups: Vec<_> = calls.iter().map(|call| self.look_up(offer, call, started)).collect();
+            let mut lookups = stream::iter(lookups).buffered(LOOKUPS_AT_ONCE);
+            let mut answers = Vec::new();
+            while let Some(answer) = lookups.next().await {
+                if let Answer::Found(body) = &answer {
+                    bytes_left = bytes_left.checked_sub(body.len()).ok_or_else(too_much)?;
+                }
+                answers.push(answer);
+            }
+            evaluation.supply(&answers)?;
+        }
+        Ok(())
+    }
+
+    /// The backend's time-out runs from the start of the stage, so a long list takes no longer than its lease.
+    async fn look_up(&self, offer: Offer<'_>, call: &Call, started: Instant) -> Answer<Bytes> {
+        let Some(endpoint) = offer.policy().endpoint_of(offer.tenant(), call) else {
+            return Answer::Unavailable("its backend is gone".into());
+        };
+        let retries = offer.policy().profile(offer.tenant()).limits.retries;
+        as_answer(self.fetch(&endpoint, &call.request, started + endpoint.timeout, retries).await)
+    }
+}
+
+fn too_much() -> Denial {
+    let message = format!("The facts of this call are larger than {} MiB together.", MOST_FACT_BYTES >> 20);
+    Denial::new(Code::FactsUnavailable, Layer::Facts, message)
+}

@@ -1,0 +1,185 @@
+//! Reading actions, and people's answers to them.
+
+use std::time::Duration;
+
+use checkrein_core::action::{self, Action, Dossier, Effect, Status};
+use checkrein_core::ledger::Key;
+use checkrein_core::run::{Origin, Run, RunName};
+use checkrein_core::{ActionId, Refusal, Role, RunId, Stop, ThreadId, Txn, UserId};
+use checkrein_policy::Format;
+use checkrein_store::{ActionFilter, Page};
+use serde::Deserialize;
+use serde_json::Value;
+use utoipa::IntoParams;
+
+use super::dossier_keys;
+use crate::auth::Credential;
+use crate::views::{ActionView, Audience, Related};
+use crate::{Caller, Engine, Error, List, Paging};
+
+const MOST_RELATED: usize = 10;
+const LONGEST_NOTE: usize = 4000;
+
+#[derive(Clone, Debug, Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct ActionQuery {
+    pub status: Option<Status>,
+    /// Only this run's actions.
+    pub run: Option<RunId>,
+    /// The `next` of the page before.
+    pub cursor: Option<String>,
+    #[param(minimum = 1, maximum = 200, default = 50)]
+    pub limit: Option<usize>,
+}
+
+impl Engine {
+    fn audience(&self, caller: &Caller) -> Result<Audience, Error> {
+        match &caller.0 {
+            Credential::RunToken(run) if self.store.now() >= run.expires_at => {
+                Err(Error::Unauthenticated("the run token has expired"))
+            }
+            Credential::RunToken(_) => Ok(Audience::Agent),
+            Credential::Key { member, .. } if !member.reads() && member.has(&Role::AGENT) => {
+                Ok(Audience::Agent)
+            }
+            Credential::Key { .. } => caller.reader().map(|_| Audience::Reader),
+        }
+    }
+
+    /// The tools that the caller's tenant has, as definitions for a model.
+    pub fn tools(&self, caller: &Caller, format: Format) -> Result<List<Value>, Error> {
+        self.audience(caller)?;
+        let items = self.policy().offers(caller.tenant()).map(|offer| offer.definition_for(format)).collect();
+        Ok(List { items, next: None })
+    }
+
+    /// One action. With `wait`, returns as soon as it has ended, or as it is after that long.
+    pub async fn action(&self, caller: &Caller, id: ActionId, wait: Duration) -> Result<ActionView, Error> {
+        let (tenant, audience) = (caller.tenant(), self.audience(caller)?);
+        let dossier = self.store.read(tenant, dossier_keys(id), |txn| {
+            let dossier = Dossier::read(txn, id)?;
+            let is_visible = match &caller.0 {
+                _ if audience == Audience::Reader => true,
+                Credential::RunToken(run) => run.thread == dossier.action.thread,
+                Credential::Key { key, .. } => {
+                    txn.get::<Run>(&dossier.action.run)?.origin == Origin::AgentKey(*key)
+                }
+            };
+            if is_visible { Ok(dossier) } else { Err(Refusal::NotFound("action").into()) }
+        });
+        let mut dossier = dossier.await?;
+        if is_read_in_flight(&dossier.action) {
+            self.store.flush(tenant).await?;
+        }
+        if is_read_in_flight(&dossier.action) || dossier.action.is_open() && !wait.is_zero() {
+            dossier = self.dossier_when(tenant, id, wait, |action| !action.is_open()).await?;
+        }
+        let resource = dossier.action.marks.resource;
+        let mut view = ActionView::of(dossier, audience);
+        if let (Some(card), Some(_)) = (&mut view.card, resource) {
+            let page = Page { after: None, limit: MOST_RELATED + 1, is_newest_first: true };
+            let others = self
+                .store
+                .actions(tenant, &ActionFilter { resource, ..ActionFilter::default() }, &page)
+                .await?;
+            card.related =
+                others.iter().filter(|other| other.id != id).take(MOST_RELATED).map(Related::from).collect();
+        }
+        Ok(view)
+    }
+
+    /// Newest first. An agent sees its own thread; `run_name` is an agent key's name for its run.
+    pub async fn actions(
+        &self,
+        caller: &Caller,
+        run_name: Option<&str>,
+        query: ActionQuery,
+    ) -> Result<List<ActionView>, Error> {
+        let (tenant, audience) = (caller.tenant(), self.audience(caller)?);
+        let page = Paging { cursor: query.cursor, limit: query.limit }.page::<ActionId>(true)?;
+        let thread = self.store.read(tenant, Vec::new(), |txn| match (&caller.0, query.run, run_name) {
+            (_, None, _) if audience == Audience::Reader => Ok(None),
+            (_, Some(run), _) if audience == Audience::Reader => {
+                Ok(Some(txn.get::<Run>(&run)?.thread.clone()))
+            }
+            (Credential::RunToken(run), ..) => Ok(Some(run.thread.clone())),
+            (Credential::Key { key, .. }, _, None) => Ok(Some(ThreadId::of_key(*key))),
+            (Credential::Key { key, .. }, _, Some(name)) => {
+                Ok(Some(ThreadId::of_run(txn.get::<RunName>(&RunName::id(*key, name))?.run)))
+            }
+        });
+        let filter =
+            ActionFilter { status: query.status, run: query.run, thread: thread.await?, resource: None };
+        let mut found = self.store.actions(tenant, &filter, &page).await?;
+        if found.iter().any(is_read_in_flight) {
+            self.store.flush(tenant).await?;
+            found = self.store.actions(tenant, &filter, &page).await?;
+        }
+        let found = List::of(found, &page, |action| action.id);
+        let mut items = Vec::new();
+        // One at a time, so that only one action's facts are in memory.
+        for action in found.items {
+            let mut dossier = Dossier { action: action.clone(), ..self.dossier(tenant, action.id).await? };
+            dossier.content.iter_mut().for_each(|content| content.facts = None);
+            items.push(ActionView::of(dossier, audience));
+        }
+        Ok(List { items, next: found.next })
+    }
+
+    /// Returns once the approval is stored. The action is sent afterwards.
+    pub async fn approve(&self, caller: &Caller, id: ActionId, hash: String) -> Result<ActionView, Error> {
+        self.answer(caller, id, move |txn, user| action::approve(txn, id, user, &hash)).await
+    }
+
+    pub async fn reject(
+        &self,
+        caller: &Caller,
+        id: ActionId,
+        note: Option<String>,
+    ) -> Result<ActionView, Error> {
+        check_note(note.as_deref())?;
+        self.answer(caller, id, move |txn, user| action::reject(txn, id, user, note.as_deref())).await
+    }
+
+    pub async fn resolve(
+        &self,
+        caller: &Caller,
+        id: ActionId,
+        took_effect: bool,
+        note: Option<String>,
+    ) -> Result<ActionView, Error> {
+        check_note(note.as_deref())?;
+        self.answer(caller, id, move |txn, user| action::resolve(txn, id, user, took_effect, note.as_deref()))
+            .await
+    }
+
+    async fn answer(
+        &self,
+        caller: &Caller,
+        id: ActionId,
+        transition: impl Fn(&mut Txn<'_>, &UserId) -> Result<(), Stop> + Send + 'static,
+    ) -> Result<ActionView, Error> {
+        let user = caller.reader()?.clone();
+        let needs = [dossier_keys(id), vec![Key::Member(user.clone())]].concat();
+        let dossier = self.store.write(caller.tenant(), needs, move |txn| {
+            transition(txn, &user)?;
+            Dossier::read(txn, id)
+        });
+        Ok(ActionView::of(dossier.await?, Audience::Reader))
+    }
+}
+
+/// Such a read may have been answered already, with its outcome still in the writer's queue.
+fn is_read_in_flight(action: &Action) -> bool {
+    action.effect == Effect::Read && action.status == Status::Executing
+}
+
+fn check_note(note: Option<&str>) -> Result<(), Error> {
+    match note {
+        Some(note) if note.chars().count() > LONGEST_NOTE => {
+            Err(Error::Invalid(format!("a note is at most {LONGEST_NOTE} characters")))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,130 @@
+//! The `http` backend. It follows no redirect, uses no proxy and never sends a request twice by itself.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use checkrein_core::Name;
+use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
+use http::{HeaderMap, HeaderValue};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::{HttpConnector, capture_connection};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use memchr::memmem;
+use tokio::time::{Instant, timeout_at};
+
+use super::{MAX_RESPONSE_BYTES, Outgoing, Reply, Response};
+
+/// Below the idle limit of common servers (2 s in Gunicorn, 5 s in Node.js and Uvicorn). A write on a
+/// connection that the server is just closing would end as `unknown`.
+const IDLE_TIMEOUT: Duration = Duration::from_millis(1500);
+const JSON: HeaderValue = HeaderValue::from_static("application/json");
+const AGENT: HeaderValue = HeaderValue::from_static(concat!("checkrein/", env!("CARGO_PKG_VERSION")));
+
+pub type HttpClient = Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
+
+/// A client that trusts the system's certificates, or those in `SSL_CERT_FILE`.
+pub fn http_client() -> Result<HttpClient, rustls::Error> {
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    let tls =
+        rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    let connector =
+        HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().wrap_connector(tcp);
+    Ok(Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(IDLE_TIMEOUT)
+        .build(connector))
+}
+
+pub(super) async fn exchange(
+    client: &HttpClient,
+    url: &str,
+    headers: &HeaderMap,
+    secrets: &[String],
+    outgoing: &Outgoing<'_>,
+) -> Reply {
+    let deadline = Instant::now() + outgoing.timeout();
+    let Ok(mut request) = build(url, headers, outgoing) else { return Reply::NeverConnected };
+    let connection = outgoing.idempotency_key().map(|_| capture_connection(&mut request));
+    let (head, body) = match timeout_at(deadline, client.request(request)).await {
+        Ok(Ok(response)) => response.into_parts(),
+        Ok(Err(error)) if error.is_connect() => return Reply::NeverConnected,
+        Ok(Err(_)) => return Reply::Broken,
+        // The request has been dropped, so a connection that completes later does not carry it.
+        Err(_) if connection.is_some_and(|given| given.connection_metadata().is_none()) => {
+            return Reply::NeverConnected;
+        }
+        Err(_) => return Reply::TimedOut,
+    };
+    let body = match timeout_at(deadline, Limited::new(body, MAX_RESPONSE_BYTES).collect()).await {
+        Ok(Ok(whole)) => Ok(secrets.iter().fold(whole.to_bytes(), |body, secret| without(body, secret))),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err("the answer is larger than 4 MiB"),
+        Ok(Err(_)) => Err("the answer was cut off"),
+        Err(_) => Err("the answer did not end in time"),
+    };
+    let header = |name: &str| head.headers.get(name)?.to_str().ok();
+    Reply::Answered(Response {
+        status: head.status.as_u16(),
+        request_id: header("x-request-id").or_else(|| header("request-id")).and_then(|id| as_id(id, secrets)),
+        retry_after: header(RETRY_AFTER.as_str())
+            .and_then(|seconds| seconds.parse().ok())
+            .map(Duration::from_secs),
+        body,
+    })
+}
+
+fn build(
+    url: &str,
+    headers: &HeaderMap,
+    outgoing: &Outgoing<'_>,
+) -> http::Result<http::Request<Full<Bytes>>> {
+    let wanted = outgoing.request();
+    let body = wanted.body.as_ref().map(|body| Bytes::copy_from_slice(body.get().as_bytes()));
+    let mut request = http::Request::builder()
+        .method(wanted.method.as_str())
+        .uri([url, &wanted.path].concat())
+        .body(Full::new(body.unwrap_or_default()))?;
+    let all = request.headers_mut();
+    all.clone_from(headers);
+    all.entry(ACCEPT).or_insert(JSON);
+    all.entry(USER_AGENT).or_insert(AGENT);
+    if wanted.body.is_some() {
+        all.entry(CONTENT_TYPE).or_insert(JSON);
+    }
+    if let Some(key) = outgoing.idempotency_key() {
+        all.insert("idempotency-key", key.to_string().try_into()?);
+    }
+    Ok(request)
+}
+
+/// It goes into the audit log, which holds no free text.
+fn as_id(text: &str, secrets: &[String]) -> Option<Name> {
+    let is_id = text.len() <= 128
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:=".contains(&byte));
+    (is_id && !secrets.iter().any(|secret| text.contains(secret))).then(|| text.into())
+}
+
+/// Some services quote the credential back, in an error above all.
+fn without(body: Bytes, secret: &str) -> Bytes {
+    let mut found = memmem::find_iter(&body, secret).peekable();
+    if found.peek().is_none() {
+        return body.clone();
+    }
+    let (mut clean, mut from) = (Vec::with_capacity(body.len()), 0);
+    for at in found {
+        clean.extend_from_slice(&body[from..at]);
+        clean.extend_from_slice(b"[redacted]");
+        from = at + secret.len();
+    }
+    clean.extend_from_slice(&body[from..]);
+    clean.into()
+}

@@ -1,0 +1,147 @@
+//! Joins the policy, the ledger and the backends. Every door to the gateway ends in [`Engine::dispatch`].
+
+mod actions;
+pub mod admin;
+pub mod audit;
+mod auth;
+pub mod backends;
+mod error;
+mod ids;
+mod paging;
+mod runs;
+mod upkeep;
+pub mod views;
+
+use std::sync::Arc;
+
+pub use actions::{ActionQuery, ToolCall};
+use arc_swap::ArcSwap;
+pub use auth::Caller;
+use checkrein_core::action::{self, Activation};
+use checkrein_core::audit::SigningKey;
+use checkrein_core::{Digest, TenantId};
+use checkrein_policy::Policy;
+use checkrein_store::{Committed, Store};
+pub use error::Error;
+pub use ids::Ids;
+pub use paging::{List, Paging};
+pub use runs::RunRequest;
+use tokio::runtime::Handle;
+use tokio::sync::{Mutex, Semaphore};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::actions::Watchers;
+use crate::auth::RunContext;
+use crate::backends::Backends;
+
+/// Calls being decided or sent at one time. One more is refused as overload.
+const MOST_CALLS: usize = 8192;
+/// Rechecks, retries and lookups at one time. One more is left until its lease runs out.
+const MOST_STEPS: usize = 4096;
+const CACHED_RUNS: usize = 20_000;
+
+pub struct Parts {
+    pub store: Store,
+    pub policy: Policy,
+    pub backends: Arc<dyn Backends>,
+    pub signing_key: SigningKey,
+    pub ids: Ids,
+}
+
+pub struct Engine {
+    store: Store,
+    policy: ArcSwap<Policy>,
+    /// Held while the database and `policy` name different versions.
+    reloading: Mutex<()>,
+    backends: Arc<dyn Backends>,
+    signing_key: SigningKey,
+    ids: Ids,
+    /// What never changes about a run, by the digest of what names it. The rest is read in each transaction.
+    runs: quick_cache::sync::Cache<Digest, Arc<RunContext>>,
+    watchers: Watchers,
+    calls: Arc<Semaphore>,
+    steps: Arc<Semaphore>,
+    tasks: TaskTracker,
+    stopping: CancellationToken,
+}
+
+impl Engine {
+    /// Puts the policy in force and starts the timers, which also pick up whatever a crash left behind.
+    pub async fn start(parts: Parts) -> Result<Arc<Self>, Error> {
+        let engine = Arc::new(Self {
+            store: parts.store,
+            policy: ArcSwap::from_pointee(parts.policy),
+            reloading: Mutex::default(),
+            backends: parts.backends,
+            signing_key: parts.signing_key,
+            ids: parts.ids,
+            runs: quick_cache::sync::Cache::new(CACHED_RUNS),
+            watchers: Watchers::default(),
+            calls: Arc::new(Semaphore::new(MOST_CALLS)),
+            steps: Arc::new(Semaphore::new(MOST_STEPS)),
+            tasks: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+        });
+        let (weak, runtime) = (Arc::downgrade(&engine), Handle::current());
+        engine.store.on_commit(move |Committed { changed_actions, work }| {
+            if let Some(engine) = weak.upgrade() {
+                engine.watchers.wake(&changed_actions);
+                work.into_iter().for_each(|work| engine.take_up(work, &runtime));
+            }
+        });
+        engine.activate(&engine.policy()).await?;
+        upkeep::start(&engine);
+        Ok(engine)
+    }
+
+    pub fn policy(&self) -> Arc<Policy> {
+        self.policy.load_full()
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub fn ids(&self) -> &Ids {
+        &self.ids
+    }
+
+    /// Once this returns, nothing more is claimed under any other policy.
+    pub async fn reload(&self, policy: Policy) -> Result<(), Error> {
+        let _reloading = self.reloading.lock().await;
+        self.activate(&policy).await?;
+        self.policy.store(Arc::new(policy));
+        Ok(())
+    }
+
+    async fn activate(&self, policy: &Policy) -> Result<(), Error> {
+        let version = policy.version;
+        Ok(self.store.write(&TenantId::SHARED, Vec::new(), move |txn| action::activate(txn, version)).await?)
+    }
+
+    /// Whether the gateway can decide calls: its database answers and its policy is the one in force.
+    pub async fn check_ready(&self) -> Result<(), Error> {
+        if self.stopping.is_cancelled() {
+            return Err(Error::stopping());
+        }
+        let _reloading = self.reloading.lock().await;
+        let version = self.policy().version;
+        let needs = vec![checkrein_core::ledger::Key::Activation(Activation::ID)];
+        Ok(self.store.read(&TenantId::SHARED, needs, |txn| action::check_policy(txn, version)).await?)
+    }
+
+    /// Refuses new calls, claims nothing more, and ends long polls.
+    pub fn begin_stopping(&self) {
+        self.stopping.cancel();
+    }
+
+    /// Lets the sends that are under way finish, stores their outcomes, and signs the audit chains.
+    pub async fn stop(&self) -> Result<(), Error> {
+        self.begin_stopping();
+        self.tasks.close();
+        self.tasks.wait().await;
+        self.store.flush(&TenantId::SHARED).await?;
+        self.sign_chains().await
+    }
+}

@@ -1,0 +1,24 @@
+//! The policy file: from text to compiled tools, and from a call and its facts to a verdict.
+//!
+//! Nothing here performs I/O or reads a clock. The environment, the time and the facts are arguments.
+
+mod backend;
+mod decide;
+mod describe;
+mod exposure;
+mod expr;
+mod load;
+mod policy;
+mod request;
+mod schema;
+mod source;
+mod tool;
+
+pub use backend::{Endpoint, Transport};
+pub use decide::{Answer, Context, Evaluation, PastCall, Unreadable, confirms};
+pub use describe::Format;
+pub use exposure::{Ceiling, Exposure};
+pub use load::{MAX_POLICY_BYTES, load};
+pub use policy::{Offer, Policy, Profile};
+pub use source::Report;
+pub use tool::Tool;

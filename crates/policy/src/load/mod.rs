@@ -1,0 +1,122 @@
+//! From the file's text to a [`Policy`]. Loading goes on after a mistake, so that one run reports them all.
+
+mod backend;
+mod fact;
+mod library;
+mod profile;
+mod request;
+mod scope;
+mod tool;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use checkrein_core::{Digest, Name};
+use wildmatch::WildMatch;
+
+use self::library::Library;
+use crate::Policy;
+use crate::expr::Parsed;
+use crate::source::{self, Environment, Mistake, Node, Report};
+
+pub const MAX_POLICY_BYTES: usize = 4 << 20;
+const DEFAULT_RETENTION: Duration = Duration::from_hours(30 * 24);
+const TEN_YEARS: Duration = Duration::from_hours(3650 * 24);
+
+#[rustfmt::skip]
+const KEYS: [&str; 12] = [
+    "version", "limits", "time_zone", "retention", "settings", "backends", "facts", "let", "rules", "defaults",
+    "tools", "tenants",
+];
+
+/// Compiles a policy. `path` is only for messages. The report beside a policy holds its warnings.
+pub fn load(path: &str, text: &str, environment: Environment<'_>) -> Result<(Policy, Report), Box<Report>> {
+    if text.len() > MAX_POLICY_BYTES {
+        let mut report = Report::new(path, "");
+        report
+            .error(Mistake::new(&(0..0), format!("a policy can be at most {} MiB", MAX_POLICY_BYTES >> 20)));
+        return Err(report.into());
+    }
+    let text = text.trim_start_matches('\u{feff}');
+    let mut report = Report::new(path, text);
+    let root = source::parse(text, environment, &mut report);
+    // A variable that is not set would only show up again as other mistakes.
+    let root = report.keep(root).filter(|_| !report.has_errors());
+    match root.map(|root| compile(&root, &mut report)) {
+        Some(policy) if !report.has_errors() => Ok((policy, report)),
+        _ => Err(report.into()),
+    }
+}
+
+fn compile(root: &Node, report: &mut Report) -> Policy {
+    let fields = root.fields(&KEYS, report);
+    fields.require("version", report, |node| match node.words()? {
+        "1" => Ok(()),
+        _ => Err(node.mistake("this release reads policies of `version: 1`")),
+    });
+    let tool_nodes = fields.named("tools", report);
+    let tool_names: Vec<_> = tool_nodes.iter().map(|(key, _)| key.name()).collect();
+    let backend_nodes = fields.named("backends", report);
+    let backends: Vec<_> =
+        backend_nodes.iter().map(|(key, node)| backend::load(key, node, &tool_names, report)).collect();
+    let base = profile::base(&fields, report);
+
+    let library = Library::read(&fields, &tool_names, &backends, &base.settings, report);
+    let mut parsed = Parsed::default();
+    let mut tools = BTreeMap::new();
+    for (key, node) in tool_nodes {
+        tools.extend(
+            tool::load(key, node, &library, &mut parsed, report).map(|tool| (tool.name.clone(), tool)),
+        );
+    }
+    if !report.has_errors() {
+        library.report_unused(report);
+        backend::report_idle_caps(backend_nodes, &backends, &tools, report);
+    }
+
+    let mut tenants = std::collections::HashMap::new();
+    for (key, node) in fields.named("tenants", report) {
+        let profile = profile::tenant(node, &base, &backends, &tool_names, report);
+        tenants.extend(report.keep(key.parsed()).map(|id| (id, profile)));
+    }
+    Policy {
+        // Of the values and not the text, so comments and line endings make no new version.
+        version: Digest::of(root.to_written_json().to_string().as_bytes()).into(),
+        retention: fields
+            .read("retention", report, |node| node.duration(TEN_YEARS))
+            .unwrap_or(DEFAULT_RETENTION),
+        reads_history: tools.values().any(crate::Tool::reads_history),
+        tools,
+        backends,
+        base,
+        tenants,
+    }
+}
+
+/// A name that is safe in an event, a URL and every provider's tool list.
+fn name_of(node: &Node, what: &str) -> Result<Name, Mistake> {
+    let name = node.words()?;
+    if name.len() > 64 || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)) {
+        return Err(node.mistake(format!("the name of {what} is at most 64 letters, digits, `_` or `-`")));
+    }
+    Ok(name.into())
+}
+
+/// The tools that a name or a glob stands for. One that stands for none is a mistake.
+fn matching_tools<'t>(pattern: &Node, tools: &[&'t str]) -> Result<Vec<&'t str>, Mistake> {
+    let globs: Vec<_> = pattern.words()?.split('|').map(str::trim).collect();
+    let mut matched = Vec::new();
+    for text in globs {
+        let (glob, before) = (WildMatch::new(text), matched.len());
+        matched.extend(tools.iter().filter(|tool| glob.matches(tool)));
+        if matched.len() == before {
+            return Err(Mistake::unknown(&pattern.span, "tool", text, tools.iter().copied()));
+        }
+    }
+    Ok(matched)
+}
+
+fn tool_list(node: &Node, tools: &[&str]) -> Result<Vec<Name>, Mistake> {
+    let lists = node.one_or_many().iter().map(|pattern| matching_tools(pattern, tools));
+    Ok(lists.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().map(Name::from).collect())
+}

@@ -1,0 +1,179 @@
+//! A loaded policy, and what it offers to each tenant.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use checkrein_core::action::{Call, Code, Denial, Layer};
+use checkrein_core::{Digest, Limits, Name, PolicyVersion, TenantId, Terms, Zone};
+
+use crate::backend::{Access, Backend, Endpoint, Tenants};
+use crate::expr::Val;
+use crate::request::RequestPlan;
+use crate::source::suggest;
+use crate::tool::Tool;
+
+/// Beyond this many tools, finding the nearest name would cost more than the call.
+const MOST_SUGGESTED: usize = 100;
+
+pub struct Policy {
+    pub version: PolicyVersion,
+    /// How long arguments, results and notes are kept.
+    pub retention: Duration,
+    pub(crate) tools: BTreeMap<Name, Tool>,
+    pub(crate) backends: Vec<Backend>,
+    pub(crate) base: Profile,
+    pub(crate) tenants: HashMap<TenantId, Profile>,
+    pub(crate) reads_history: bool,
+}
+
+/// The settings that a tenant can override.
+#[derive(Clone)]
+pub struct Profile {
+    pub limits: Limits,
+    pub zone: Zone,
+    pub(crate) settings: Val,
+    /// `None` for all of them.
+    pub(crate) tools: Option<BTreeSet<Name>>,
+    /// The tenant's own address or credentials, by backend.
+    pub(crate) access: BTreeMap<usize, Access>,
+}
+
+/// One tool as one tenant may use it.
+#[derive(Clone, Copy)]
+pub struct Offer<'p> {
+    pub tool: &'p Tool,
+    pub(crate) policy: &'p Policy,
+    pub(crate) profile: &'p Profile,
+    pub(crate) tenant: &'p TenantId,
+}
+
+impl Policy {
+    pub fn profile(&self, tenant: &TenantId) -> &Profile {
+        self.tenants.get(tenant).unwrap_or(&self.base)
+    }
+
+    pub fn tool_count(&self) -> usize {
+        self.tools.len()
+    }
+
+    /// Whether any rule can see the status of an earlier call.
+    pub fn reads_history(&self) -> bool {
+        self.reads_history
+    }
+
+    pub fn offers<'p>(&'p self, tenant: &'p TenantId) -> impl Iterator<Item = Offer<'p>> {
+        let profile = self.profile(tenant);
+        self.tools
+            .values()
+            .map(move |tool| Offer { tool, policy: self, profile, tenant })
+            .filter(Offer::is_open)
+    }
+
+    pub fn offer<'p>(&'p self, tenant: &'p TenantId, name: &str) -> Result<Offer<'p>, Denial> {
+        let offer = self.tools.get(name).map(|tool| Offer {
+            tool,
+            policy: self,
+            profile: self.profile(tenant),
+            tenant,
+        });
+        let message = match offer {
+            Some(offer) if offer.is_open() => return Ok(offer),
+            Some(offer) if offer.is_listed() => {
+                "This tool's backend does not serve this tenant. The policy key `backends.<name>.tenants` says whom \
+                 it serves."
+                    .to_owned()
+            }
+            _ => {
+                let names = self.offers(tenant).take(MOST_SUGGESTED).map(|offer| offer.tool.name.as_str());
+                format!("There is no such tool: {}", suggest(name, names))
+            }
+        };
+        Err(Denial::new(Code::UnknownTool, Layer::Schema, message))
+    }
+
+    /// Where a stored call goes, provided that its backend is still the same one.
+    pub fn endpoint_of(&self, tenant: &TenantId, call: &Call) -> Option<Arc<Endpoint>> {
+        let index = self.backends.iter().position(|backend| backend.name == call.backend)?;
+        Some(self.endpoint(index, self.profile(tenant), tenant))
+            .filter(|endpoint| endpoint.identity == call.identity)
+    }
+
+    pub(crate) fn endpoint(&self, index: usize, profile: &Profile, tenant: &TenantId) -> Arc<Endpoint> {
+        let backend = &self.backends[index];
+        profile.access.get(&index).unwrap_or(&backend.access).endpoint(&backend.name, backend.timeout, tenant)
+    }
+
+    /// Terms for a call to a tool that does not exist: only the limits matter.
+    pub fn bare_terms(&self, tenant: &TenantId) -> Terms {
+        let profile = self.profile(tenant);
+        Terms {
+            policy: self.version,
+            limits: profile.limits,
+            zone: profile.zone.clone(),
+            definition: Digest::default(),
+            backend: Name::default(),
+            caps: Arc::default(),
+            timeout: Duration::ZERO,
+            facts_time: Duration::ZERO,
+            key_lifetime: None,
+        }
+    }
+
+    /// Whether any tenant at all can be served by `request` without meeting another's data.
+    pub(crate) fn tells_tenants_apart(&self, request: &RequestPlan) -> bool {
+        let access = &self.backends[request.backend].access;
+        access.records.is_some() || access.names_tenant() || request.mentions("tenant")
+    }
+}
+
+impl<'p> Offer<'p> {
+    pub fn tenant(&self) -> &'p TenantId {
+        self.tenant
+    }
+
+    pub fn policy(&self) -> &'p Policy {
+        self.policy
+    }
+
+    fn is_listed(&self) -> bool {
+        self.profile.tools.as_ref().is_none_or(|tools| tools.contains(&self.tool.name))
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.is_listed() && self.tool.requests().all(|request| self.is_served(request))
+    }
+
+    fn is_served(&self, request: &RequestPlan) -> bool {
+        self.profile.access.contains_key(&request.backend)
+            || match &self.policy.backends[request.backend].tenants {
+                Tenants::All => true,
+                Tenants::Listed(tenants) => tenants.contains(self.tenant),
+                Tenants::Unlisted => {
+                    *self.tenant == TenantId::DEFAULT || self.policy.tells_tenants_apart(request)
+                }
+            }
+    }
+
+    pub(crate) fn backend(&self) -> &Backend {
+        &self.policy.backends[self.tool.execute.backend]
+    }
+
+    /// Whether calls to the tool go to a mock.
+    pub fn is_mock(&self) -> bool {
+        self.backend().access.records.is_some()
+    }
+
+    pub fn terms(&self) -> Terms {
+        let backend = self.backend();
+        Terms {
+            definition: self.tool.definition,
+            backend: backend.name.clone(),
+            caps: backend.caps.clone(),
+            timeout: backend.timeout,
+            facts_time: self.tool.facts_time,
+            key_lifetime: backend.key_lifetime,
+            ..self.policy.bare_terms(self.tenant)
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! A tool as it is after loading.
+
+use std::time::Duration;
+
+use checkrein_core::action::Effect;
+use checkrein_core::caps::Allowance;
+use checkrein_core::{Digest, Name, Role, Subject};
+
+use crate::expr::{Expr, Template, Val};
+use crate::request::RequestPlan;
+use crate::schema::Schema;
+
+/// The names that every expression sees, in the order of their slots. Facts and `let`s follow them.
+pub(crate) const BUILT_IN: [&str; 5] = ["args", "run", "tenant", "now", "settings"];
+pub(crate) const ARGS: usize = 0;
+pub(crate) const RUN: usize = 1;
+pub(crate) const TENANT: usize = 2;
+pub(crate) const NOW: usize = 3;
+pub(crate) const SETTINGS: usize = 4;
+
+pub struct Tool {
+    pub name: Name,
+    pub effect: Effect,
+    pub is_repeatable: bool,
+    pub(crate) description: String,
+    /// A digest of everything that the policy says about the tool.
+    pub(crate) definition: Digest,
+    pub(crate) arguments: Schema,
+    /// What fills each slot after the built-in ones: a `let`, or `None` for a fact.
+    pub(crate) slots: Vec<(Name, Option<Expr>)>,
+    /// The facts of one stage depend only on earlier stages.
+    pub(crate) stages: Vec<Vec<Fact>>,
+    pub(crate) rules: Vec<Rule>,
+    pub(crate) amount: Option<Amount>,
+    pub(crate) resource: Option<Expr>,
+    pub(crate) once_per: Option<Expr>,
+    pub(crate) approval: Approval,
+    pub(crate) exception: Option<Exception>,
+    pub(crate) execute: RequestPlan,
+    pub(crate) result_owner: Option<FieldPath>,
+    pub(crate) identifies: Option<FieldPath>,
+    pub(crate) reconcile: Option<Reconcile>,
+    pub(crate) facts_time: Duration,
+    pub(crate) reads: Reads,
+}
+
+/// Which parts of `run` the tool's expressions read. The others are not loaded.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Reads {
+    pub run: bool,
+    pub history: bool,
+    pub attributes: bool,
+}
+
+pub(crate) struct Fact {
+    pub name: Name,
+    pub slot: usize,
+    pub request: RequestPlan,
+    pub for_each: Option<Expr>,
+    pub when: Option<Expr>,
+    pub is_optional: bool,
+    pub owner: Option<FieldPath>,
+    pub schema: Option<Schema>,
+}
+
+pub(crate) struct Rule {
+    pub name: Name,
+    pub require: Expr,
+    pub message: Template,
+    /// `else: person`.
+    pub escalates: bool,
+}
+
+pub(crate) struct Amount {
+    pub value: Expr,
+    pub is_major: bool,
+    pub currency: Expr,
+}
+
+pub(crate) struct Approval {
+    pub role: Role,
+    pub count: u32,
+    pub by_subject: bool,
+    pub expires: Option<Duration>,
+    pub show: Vec<(String, Expr)>,
+}
+
+pub(crate) struct Exception {
+    pub when: Expr,
+    pub allowance: Allowance,
+}
+
+pub(crate) struct Reconcile {
+    pub request: RequestPlan,
+    /// The condition's source, and the slots that it reads.
+    pub when: Option<(String, Vec<usize>)>,
+}
+
+/// Field names from the top of a record down. A list on the way stands for each of its items.
+pub(crate) struct FieldPath(pub Vec<Name>);
+
+impl FieldPath {
+    /// Whether every record in `value` names `subject` at this path.
+    pub fn names(&self, value: &Val, subject: &Subject) -> bool {
+        fn walk(path: &[Name], value: &Val, subject: &Subject) -> bool {
+            match (path, value) {
+                // At the end of the path, a list is the record's several owners.
+                ([], Val::List(owners)) => owners.iter().any(|owner| walk(path, owner, subject)),
+                ([], Val::Text(_) | Val::Number(_)) => {
+                    value.scalar_text().is_ok_and(|owner| owner == subject.as_str())
+                }
+                ([_, ..], Val::List(records)) => records.iter().all(|record| walk(path, record, subject)),
+                ([field, rest @ ..], Val::Map(map)) => {
+                    map.get(field).is_some_and(|inner| walk(rest, inner, subject))
+                }
+                _ => false,
+            }
+        }
+        walk(&self.0, value, subject)
+    }
+
+    pub fn subject_in(&self, record: &Val) -> Option<Subject> {
+        let value = self.0.iter().try_fold(record, |value, field| value.as_map().ok()?.get(field))?;
+        matches!(value, Val::Text(_) | Val::Number(_)).then(|| value.scalar_text().ok()?.parse().ok())?
+    }
+}
+
+impl Tool {
+    pub fn reads_history(&self) -> bool {
+        self.reads.history
+    }
+
+    pub fn reads_attributes(&self) -> bool {
+        self.reads.attributes
+    }
+
+    pub fn identifies(&self) -> bool {
+        self.identifies.is_some()
+    }
+
+    pub fn checks_result_owner(&self) -> bool {
+        self.result_owner.is_some()
+    }
+
+    pub fn has_facts(&self) -> bool {
+        !self.stages.is_empty()
+    }
+
+    /// Whether a rule can send a call to a person.
+    pub fn escalates(&self) -> bool {
+        self.rules.iter().any(|rule| rule.escalates)
+    }
+
+    pub(crate) fn is_harmless(&self) -> bool {
+        self.effect <= Effect::Draft
+    }
+
+    pub(crate) fn requests(&self) -> impl Iterator<Item = &RequestPlan> {
+        let facts = self.stages.iter().flatten().map(|fact| &fact.request);
+        facts.chain([&self.execute]).chain(self.reconcile.iter().map(|reconcile| &reconcile.request))
+    }
+}

@@ -1,0 +1,127 @@
+//! The parts of a request, each refused with a problem that names the cause.
+
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
+use axum::http::StatusCode;
+use axum::http::header::AUTHORIZATION;
+use axum::http::request::Parts;
+use checkrein_core::json;
+use checkrein_engine::{Caller, Engine, Error};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use tokio::time::timeout;
+
+use crate::problem::Problem;
+
+const MAX_BODY_BYTES: usize = 1 << 20;
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+/// Many clients read no answer until they have sent everything, so an oversized body is discarded for this long.
+const DISCARD_FOR: Duration = Duration::from_secs(2);
+const RUN_HEADER: &str = "x-checkrein-run";
+
+/// Whoever presented a valid key or run token. It is extracted before any body is read.
+pub(crate) struct Authenticated(pub Caller);
+
+impl FromRequestParts<Arc<Engine>> for Authenticated {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, engine: &Arc<Engine>) -> Result<Self, Problem> {
+        let header = parts.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let credential =
+            header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, rest)| rest.trim());
+        let missing = Error::Unauthenticated("send the header `Authorization: Bearer <key or run token>`");
+        Ok(Self(engine.authenticate(credential.ok_or(missing)?).await?))
+    }
+}
+
+/// An agent key's name for its run.
+pub(crate) struct RunName(pub Option<String>);
+
+impl<S: Sync> FromRequestParts<S> for RunName {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        let name =
+            parts.headers.get(RUN_HEADER).map(|name| String::from_utf8(name.as_bytes().into())).transpose();
+        name.map(Self).map_err(|_| Problem::invalid("`X-Checkrein-Run` is not UTF-8"))
+    }
+}
+
+/// The id in the path. One that is malformed names nothing, like any other id that does not exist.
+pub(crate) struct Id<T>(pub T);
+
+impl<S: Send + Sync, T: FromStr> FromRequestParts<S> for Id<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        let id = Path::<String>::from_request_parts(parts, state).await.ok().and_then(|id| id.parse().ok());
+        id.map(Self).ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "not_found", "no such id"))
+    }
+}
+
+pub(crate) struct Segments<T>(pub T);
+
+impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Segments<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        let segments = Path::from_request_parts(parts, state).await;
+        segments.map(|Path(segments)| Self(segments)).map_err(|error| Problem::invalid(error.body_text()))
+    }
+}
+
+pub(crate) struct Params<T>(pub T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Params<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        Query::try_from_uri(&parts.uri)
+            .map(|Query(params)| Self(params))
+            .map_err(|error| Problem::invalid(error.body_text()))
+    }
+}
+
+/// A JSON object. No body at all stands for an empty one.
+pub(crate) struct Body<T>(pub T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
+        let mut body = request.into_body();
+        let read = timeout(BODY_TIMEOUT, Limited::new(&mut body, MAX_BODY_BYTES).collect()).await;
+        let bytes = match read.map(|read| read.map_err(|error| error.is::<LengthLimitError>())) {
+            Ok(Ok(whole)) => whole.to_bytes(),
+            Ok(Err(true)) => {
+                drop(timeout(DISCARD_FOR, async { while let Some(Ok(_)) = body.frame().await {} }).await);
+                return Err(Problem::new(
+                    StatusCode::PAYLOAD_TOO_LARGE,
+                    "too_large",
+                    "a request's body is at most 1 MiB",
+                ));
+            }
+            Ok(Err(false)) => return Err(Problem::invalid("the body was cut off")),
+            Err(_) => {
+                return Err(Problem::new(
+                    StatusCode::REQUEST_TIMEOUT,
+                    "timeout",
+                    "the body did not arrive in 30 s",
+                ));
+            }
+        };
+        let value = match bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii() {
+            [] => Value::Object(Map::new()),
+            text => json::parse_strict(text)
+                .map_err(|error| Problem::invalid(format!("the body is not valid JSON: {error}")))?,
+        };
+        if !value.is_object() {
+            return Err(Problem::invalid("the body must be a JSON object"));
+        }
+        serde_path_to_error::deserialize(value).map(Self).map_err(|error| Problem::invalid(error.to_string()))
+    }
+}

@@ -1,0 +1,31 @@
+//! The HTTP API. It translates between HTTP and the engine, and decides nothing.
+
+mod extract;
+mod listen;
+mod openapi;
+mod problem;
+mod routes;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::http::StatusCode;
+use checkrein_engine::Engine;
+pub use listen::serve;
+pub use openapi::document;
+
+use crate::problem::Problem;
+
+pub fn router(engine: Arc<Engine>) -> Router {
+    let no_route =
+        async || Problem::new(StatusCode::NOT_FOUND, "not_found", "no such route; /openapi.json lists them");
+    let no_method = async || {
+        Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "this route has other methods")
+    };
+    routes::all()
+        .split_for_parts()
+        .0
+        .fallback(no_route)
+        .method_not_allowed_fallback(no_method)
+        .with_state(engine)
+}

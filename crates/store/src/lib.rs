@@ -1,0 +1,144 @@
+//! Loads, locks and writes rows for `checkrein-core`. It holds no business rule.
+//!
+//! Commands queue. A writer takes all that are waiting, applies them in order, commits once, and only then
+//! answers. That keeps a busy tenant fast with every acknowledged write on disk.
+
+mod clock;
+mod driver;
+mod error;
+mod queries;
+mod sqlite;
+mod tables;
+mod writer;
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use checkrein_core::ledger::{Address, Books, Key};
+use checkrein_core::{Stop, TenantId, Timestamp, Txn};
+pub use clock::{Clock, SystemClock};
+use driver::Reader;
+pub use error::Error;
+pub use queries::{ActionFilter, Page, StoredEvent};
+use tokio::sync::mpsc;
+pub use writer::{Command, Committed, Receipt};
+use writer::{Job, Listener};
+
+/// Beyond this many waiting commands, callers wait their turn to join the queue.
+const QUEUE_LEN: usize = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// Creates the database if need be, and keeps a second server away from a SQLite file.
+    Serve,
+    /// Creates the database if need be, and works beside a server.
+    Set,
+    /// Refuses a database that does not exist, so that a mistyped path is not taken for an empty ledger.
+    Inspect,
+}
+
+#[derive(Clone)]
+pub struct Options {
+    pub purpose: Purpose,
+    pub clock: Arc<dyn Clock>,
+    /// Does all work on the caller's runtime, with no thread of its own, so that a test can control time.
+    pub is_inline: bool,
+}
+
+impl From<Purpose> for Options {
+    fn from(purpose: Purpose) -> Self {
+        Self { purpose, clock: Arc::new(SystemClock), is_inline: false }
+    }
+}
+
+#[derive(Clone)]
+pub struct Store {
+    queue: mpsc::Sender<Box<dyn Job>>,
+    reader: Arc<dyn Reader>,
+    listener: Arc<OnceLock<Listener>>,
+}
+
+impl Store {
+    /// Opens the database at `location` and brings its tables up to date.
+    pub async fn open(location: &str, options: impl Into<Options>) -> Result<Self, Error> {
+        let options = options.into();
+        let (reader, connection) = sqlite::open(Path::new(location), &options)?;
+        let (queue, jobs) = mpsc::channel(QUEUE_LEN);
+        let listener = Arc::default();
+        let writing = writer::run(connection, jobs, Arc::clone(&listener));
+        if options.is_inline {
+            tokio::spawn(writing);
+        } else {
+            // SQLite blocks its thread while it flushes.
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+            std::thread::Builder::new().name("writer".into()).spawn(move || runtime.block_on(writing))?;
+        }
+        Ok(Self { queue, reader: Arc::new(reader), listener })
+    }
+
+    /// The database's time.
+    pub fn now(&self) -> Timestamp {
+        self.reader.now()
+    }
+
+    /// Has `listener` called after each commit, on the writer. It must not block. Only the first one is kept.
+    pub fn on_commit(&self, listener: impl Fn(Committed) + Send + Sync + 'static) {
+        self.listener.get_or_init(|| Box::new(listener));
+    }
+
+    /// Queues a command. It runs whether or not anyone waits for the receipt.
+    pub async fn submit<T, F>(&self, command: Command<F>) -> Result<Receipt<T>, Error>
+    where
+        T: Send + 'static,
+        F: Fn(&mut Txn<'_>) -> Result<T, Stop> + Send + 'static,
+    {
+        let (job, receipt) = command.into_job();
+        self.queue.send(job).await.map_err(|_| Error::writer_stopped())?;
+        Ok(receipt)
+    }
+
+    /// Runs a transition and returns its value once its changes are on disk. `needs` lists rows that it is
+    /// likely to read, so that a batch can load them together; any other is loaded when it is asked for.
+    pub async fn write<T, F>(&self, tenant: &TenantId, needs: Vec<Key>, transition: F) -> Result<T, Error>
+    where
+        T: Send + 'static,
+        F: Fn(&mut Txn<'_>) -> Result<T, Stop> + Send + 'static,
+    {
+        self.submit(Command::new(tenant, needs, transition)).await?.wait().await
+    }
+
+    /// Returns once everything that was queued for `tenant` before this call is on disk.
+    pub async fn flush(&self, tenant: &TenantId) -> Result<(), Error> {
+        self.write(tenant, Vec::new(), |_| Ok(())).await
+    }
+
+    /// Runs a function over committed rows, without a lock. A row that it reads later may be the newer one.
+    pub async fn read<T>(
+        &self,
+        tenant: &TenantId,
+        needs: Vec<Key>,
+        view: impl Fn(&Txn<'_>) -> Result<T, Stop>,
+    ) -> Result<T, Error> {
+        let mut books = Books::default();
+        let mut wanted: Vec<_> = needs.into_iter().map(|key| Address::new(tenant, key)).collect();
+        loop {
+            if !wanted.is_empty() {
+                let docs = self.reader.fetch(&wanted).await?;
+                for (address, doc) in wanted.drain(..).zip(docs) {
+                    let row = tables::decode(&address, doc.as_deref())?;
+                    books.load(address, row);
+                }
+            }
+            match books.apply(tenant, self.now(), |txn| view(txn)) {
+                Ok(value) => return Ok(value),
+                Err(Stop::Missing(address)) => wanted.push(address),
+                Err(Stop::Refused(refusal)) => return Err(refusal.into()),
+            }
+        }
+    }
+
+    /// Clears erased text out of the places where the database keeps old copies of it, as far as it can.
+    pub async fn scrub(&self) -> Result<(), Error> {
+        self.reader.scrub().await
+    }
+}

@@ -1,0 +1,188 @@
+//! Lists, in SQL that every database understands. They find rows; what the rows mean is decided elsewhere.
+
+use std::fmt::Write;
+use std::str::FromStr;
+
+use checkrein_core::action::{Action, Status};
+use checkrein_core::identity::{ApiKey, Member};
+use checkrein_core::ledger::Record;
+use checkrein_core::run::Run;
+use checkrein_core::{ActionId, Digest, RunId, TenantId, ThreadId};
+
+use crate::driver::Cell;
+use crate::{Error, Store};
+
+/// Up to `limit` rows that follow the one with the id `after`.
+#[derive(Clone, Debug)]
+pub struct Page {
+    pub after: Option<String>,
+    pub limit: usize,
+    pub is_newest_first: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ActionFilter {
+    pub status: Option<Status>,
+    pub thread: Option<ThreadId>,
+    pub run: Option<RunId>,
+    pub resource: Option<Digest>,
+}
+
+#[derive(Clone, Debug)]
+pub struct StoredEvent {
+    pub seq: u64,
+    pub run: Option<String>,
+    pub body: String,
+    pub hash: String,
+}
+
+struct Select {
+    sql: String,
+    parameters: Vec<Cell>,
+}
+
+impl Select {
+    fn new(sql: impl Into<String>) -> Self {
+        Self { sql: sql.into(), parameters: Vec::new() }
+    }
+
+    fn of(columns: &str, table: &str, tenant: &TenantId) -> Self {
+        Self::new(format!("SELECT {columns} FROM {table} WHERE")).with("tenant_id =", Cell::text(tenant))
+    }
+
+    fn with(mut self, sql: &str, parameter: Cell) -> Self {
+        self.parameters.push(parameter);
+        let _ = write!(self.sql, " {sql} ${}", self.parameters.len());
+        self
+    }
+
+    fn and(self, test: &str, value: Option<impl ToString>) -> Self {
+        match value {
+            Some(value) => self.with(&format!("AND {test}"), Cell::text(value)),
+            None => self,
+        }
+    }
+
+    fn page(self, page: &Page) -> Self {
+        let (test, order) = if page.is_newest_first { ("id <", "DESC") } else { ("id >", "ASC") };
+        self.and(test, page.after.as_ref()).with(&format!("ORDER BY id {order} LIMIT"), Cell::int(page.limit))
+    }
+}
+
+fn corrupt() -> Error {
+    Error::Corrupt("a listed row is not in the expected form".into())
+}
+
+fn parsed<T: FromStr>(cell: Option<Cell>) -> Result<T, Error> {
+    cell.and_then(Cell::into_text).and_then(|text| text.parse().ok()).ok_or_else(corrupt)
+}
+
+impl Store {
+    async fn rows<T>(
+        &self,
+        select: Select,
+        read: impl Fn(&mut std::vec::IntoIter<Cell>) -> Result<T, Error>,
+    ) -> Result<Vec<T>, Error> {
+        let rows = self.reader.query(select.sql, select.parameters).await?;
+        rows.into_iter().map(|row| read(&mut row.into_iter())).collect()
+    }
+
+    async fn docs<R: Record>(&self, select: Select) -> Result<Vec<R>, Error> {
+        self.rows(select, |row| serde_json::from_str(&parsed::<String>(row.next())?).map_err(|_| corrupt()))
+            .await
+    }
+
+    pub async fn runs(&self, tenant: &TenantId, page: &Page) -> Result<Vec<Run>, Error> {
+        self.docs(Select::of("doc", "agent_runs", tenant).page(page)).await
+    }
+
+    pub async fn members(&self, tenant: &TenantId, page: &Page) -> Result<Vec<Member>, Error> {
+        self.docs(Select::of("doc", "agent_members", tenant).page(page)).await
+    }
+
+    pub async fn keys(&self, tenant: &TenantId, page: &Page) -> Result<Vec<ApiKey>, Error> {
+        self.docs(Select::of("doc", "agent_keys", tenant).page(page)).await
+    }
+
+    pub async fn actions(
+        &self,
+        tenant: &TenantId,
+        filter: &ActionFilter,
+        page: &Page,
+    ) -> Result<Vec<Action>, Error> {
+        let mut select = Select::of("doc", "agent_actions", tenant)
+            .and("status =", filter.status)
+            .and("thread =", filter.thread.as_ref())
+            .and("run_id =", filter.run)
+            .and("resource =", filter.resource);
+        if filter.status.is_some_and(|status| !matches!(status, Status::Succeeded | Status::Denied)) {
+            // Spelt as in the partial index, so that the planner can use it.
+            select.sql.push_str(" AND status <> 'succeeded' AND status <> 'denied'");
+        }
+        self.docs(select.page(page)).await
+    }
+
+    /// Actions of any tenant whose timers have run out, most overdue first.
+    pub async fn due_actions(&self, limit: usize) -> Result<Vec<(TenantId, ActionId)>, Error> {
+        let select = Select::new("SELECT tenant_id, id FROM agent_actions WHERE")
+            .with("due_at <=", Cell::int(self.now().millis()))
+            .with("ORDER BY due_at LIMIT", Cell::int(limit));
+        self.rows(select, |row| Ok((parsed(row.next())?, parsed(row.next())?))).await
+    }
+
+    /// The ids between `after` and `before` that still have content. Runs' and actions' ids share the table.
+    pub async fn content_ids<T>(
+        &self,
+        tenant: &TenantId,
+        after: T,
+        before: T,
+        limit: usize,
+    ) -> Result<Vec<T>, Error>
+    where
+        T: FromStr + ToString,
+    {
+        let page = Page { after: Some(after.to_string()), limit, is_newest_first: false };
+        let select = Select::of("id", "agent_contents", tenant).and("id <", Some(before)).page(&page);
+        self.rows(select, |row| parsed(row.next())).await
+    }
+
+    /// A tenant's events from position `after` on, of one run or of all.
+    pub async fn events(
+        &self,
+        tenant: &TenantId,
+        run: Option<RunId>,
+        after: u64,
+        limit: usize,
+    ) -> Result<Vec<StoredEvent>, Error> {
+        let select = Select::of("seq, run_id, body, hash", "agent_events", tenant)
+            .and("run_id =", run)
+            .with("AND seq >", Cell::int(after))
+            .with("ORDER BY seq LIMIT", Cell::int(limit));
+        self.rows(select, |row| {
+            let (seq, run) = (parsed(row.next())?, row.next().and_then(Cell::into_text));
+            Ok(StoredEvent { seq, run, body: parsed(row.next())?, hash: parsed(row.next())? })
+        })
+        .await
+    }
+
+    pub async fn tenants(&self) -> Result<Vec<TenantId>, Error> {
+        self.tenant_ids("SELECT tenant_id FROM agent_tenants ORDER BY tenant_id").await
+    }
+
+    /// Also those whose own row has been removed, which an audit must not overlook.
+    pub async fn tenants_with_traces(&self) -> Result<Vec<TenantId>, Error> {
+        let tables = ["agent_tenants", "agent_members", "agent_events"];
+        let all = tables.map(|table| format!("SELECT DISTINCT tenant_id FROM {table}")).join(" UNION ");
+        self.tenant_ids(&format!("{all} ORDER BY 1")).await
+    }
+
+    /// Those with events after their newest checkpoint.
+    pub async fn unsigned_tenants(&self) -> Result<Vec<TenantId>, Error> {
+        self.tenant_ids("SELECT tenant_id FROM agent_tenants WHERE unsigned_events > 0 ORDER BY tenant_id")
+            .await
+    }
+
+    async fn tenant_ids(&self, sql: &str) -> Result<Vec<TenantId>, Error> {
+        self.rows(Select::new(sql), |row| parsed(row.next())).await
+    }
+}

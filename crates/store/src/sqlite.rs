@@ -1,0 +1,306 @@
+//! SQLite: one file, write-ahead logging, a flush at every commit, and one server at a time.
+
+use std::fs::{File, OpenOptions, TryLockError};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use checkrein_core::ledger::{Address, Change, Changes};
+use checkrein_core::{TenantId, Timestamp};
+use parking_lot::Mutex;
+use rusqlite::types::{Assign, ValueRef};
+use rusqlite::{ErrorCode, OpenFlags, OptionalExtension, ToSql, params_from_iter};
+
+use crate::driver::{Cell, Connection, Reader};
+use crate::tables::{self, EVENTS, ROW_TABLES, Table, table_of};
+use crate::{Clock, Error, Options, Purpose};
+
+const MIGRATIONS: [&str; 1] = [include_str!("../migrations/sqlite/0001_ledger.sql")];
+/// "CKRN", in the file's header.
+const APPLICATION_ID: i32 = 0x434b_524e;
+/// A busy server lets go of the write lock only for moments, so another process has to ask often.
+const BUSY_PAUSE: Duration = Duration::from_micros(250);
+const BUSY_TRIES: i32 = 40_000;
+const MOST_IDLE_READERS: usize = 8;
+
+struct Statements {
+    select: String,
+    insert: String,
+    update: String,
+    delete: String,
+}
+
+static ROW_SQL: LazyLock<Vec<Statements>> = LazyLock::new(|| ROW_TABLES.iter().map(Statements::of).collect());
+static EVENT_SQL: LazyLock<Statements> = LazyLock::new(|| Statements::of(&EVENTS));
+
+impl Statements {
+    fn of(table: &Table) -> Self {
+        let (name, key) = (table.name, "tenant_id = ?1 AND id = ?2");
+        let changes: Vec<_> =
+            table.changing().map(|(place, column)| format!("{column} = ?{}", place + 1)).collect();
+        let blanks = vec!["?"; table.columns.len()].join(", ");
+        Self {
+            select: format!("SELECT doc FROM {name} WHERE {key}"),
+            // With the default, ABORT, SQLite keeps a journal to undo each statement. A failed batch is undone whole.
+            insert: format!("INSERT OR FAIL INTO {name} ({}) VALUES ({blanks})", table.columns.join(", ")),
+            update: format!("UPDATE OR FAIL {name} SET {} WHERE {key}", changes.join(", ")),
+            delete: format!("DELETE FROM {name} WHERE {key}"),
+        }
+    }
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            Some(ErrorCode::ConstraintViolation | ErrorCode::TooBig) => Self::Rejected(error.to_string()),
+            _ => Self::Unavailable(error.to_string()),
+        }
+    }
+}
+
+impl ToSql for Cell {
+    fn to_sql(&self, place: Assign<'_>) -> rusqlite::Result<()> {
+        match self {
+            Self::Int(number) => number.to_sql(place),
+            Self::Text(text) => text.to_sql(place),
+        }
+    }
+}
+
+pub(crate) fn open(path: &Path, options: &Options) -> Result<(Readers, Writer), Error> {
+    let explain =
+        |error: &dyn std::fmt::Display| Error::CannotOpen(format!("cannot open {}: {error}", path.display()));
+    // Closing any handle on the file drops this process's locks on it, so an existing file is left to SQLite.
+    if options.purpose != Purpose::Inspect && !path.exists() {
+        private_file(path).map_err(|error| explain(&error))?;
+    }
+    let path = path.canonicalize().map_err(|error| explain(&error))?;
+    let server_lock = (options.purpose == Purpose::Serve)
+        .then(|| lock(&path))
+        .transpose()
+        .map_err(|error| explain(&error))?;
+    let connection = connect(&path).and_then(|connection| prepare(&connection).map(|()| connection));
+    let connection = connection.map_err(|error| match error {
+        Error::Unavailable(cause) | Error::CannotOpen(cause) => explain(&cause),
+        other => other,
+    })?;
+    let pool = Arc::new(Pool { path, idle: Mutex::default() });
+    let readers = Readers { pool, clock: options.clock.clone(), is_inline: options.is_inline };
+    Ok((readers, Writer { connection, clock: options.clock.clone(), _server_lock: server_lock }))
+}
+
+/// The database holds customers' text, so only its owner may read it. SQLite gives its other files the same mode.
+fn private_file(path: &Path) -> std::io::Result<File> {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.create(true).append(true).open(path)
+}
+
+fn lock(database: &Path) -> Result<File, Error> {
+    let file = private_file(&database.with_added_extension("lock"))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => Err(Error::CannotOpen("another server is using this file".into())),
+        Err(TryLockError::Error(error)) => Err(error.into()),
+    }
+}
+
+fn wait_while_busy(tries: i32) -> bool {
+    std::thread::sleep(BUSY_PAUSE);
+    tries < BUSY_TRIES
+}
+
+fn connect(path: &Path) -> Result<rusqlite::Connection, Error> {
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let mut connection = rusqlite::Connection::open_with_flags(path, flags)?;
+    connection.busy_handler(Some(wait_while_busy))?;
+    connection.set_prepared_statement_cache_capacity(96);
+    // `fullfsync` is what makes a flush reach the disk on macOS.
+    connection
+        .execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY")?;
+    Ok(connection)
+}
+
+/// The file's format, which is the number of migrations that it has had.
+fn format_of(connection: &rusqlite::Connection) -> Result<usize, Error> {
+    let sql = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+               FROM pragma_application_id, pragma_user_version";
+    let read = |row: &rusqlite::Row<'_>| {
+        Ok((row.get::<_, i32>(0)?, row.get::<_, u32>(1)? as usize, row.get::<_, u32>(2)?))
+    };
+    match connection.query_one(sql, [], read)? {
+        (APPLICATION_ID, format, _) if format > MIGRATIONS.len() => {
+            Err(Error::newer_format(format, MIGRATIONS.len()))
+        }
+        (APPLICATION_ID, format, _) => Ok(format),
+        (0, 0, 0) => Ok(0),
+        _ => Err(Error::CannotOpen("it is some other program's database".into())),
+    }
+}
+
+fn prepare(connection: &rusqlite::Connection) -> Result<(), Error> {
+    let format = format_of(connection)?;
+    // Switching to WAL can report "busy" without asking the busy handler.
+    let mut tries = 0;
+    while let Err(error) = connection.execute_batch("PRAGMA journal_mode = WAL") {
+        tries += 1;
+        if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || !wait_while_busy(tries) {
+            return Err(error.into());
+        }
+    }
+    connection.execute_batch(
+        "PRAGMA secure_delete = ON; PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 4096;
+         PRAGMA journal_size_limit = 67108864",
+    )?;
+    if format < MIGRATIONS.len() {
+        connection.execute_batch("BEGIN IMMEDIATE")?;
+        MIGRATIONS[format_of(connection)?..]
+            .iter()
+            .try_for_each(|migration| connection.execute_batch(migration))?;
+        let stamp =
+            format!("PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {}", MIGRATIONS.len());
+        connection.execute_batch(&format!("{stamp}; COMMIT"))?;
+    }
+    Ok(())
+}
+
+fn fetch(connection: &rusqlite::Connection, address: &Address) -> Result<Option<String>, Error> {
+    let mut select = connection.prepare_cached(&ROW_SQL[table_of(&address.key)].select)?;
+    Ok(select.query_row((address.tenant.as_str(), address.key.to_string()), |row| row.get(0)).optional()?)
+}
+
+fn execute(connection: &rusqlite::Connection, sql: &str, cells: &[Cell]) -> Result<(), Error> {
+    connection.prepare_cached(sql)?.execute(params_from_iter(cells))?;
+    Ok(())
+}
+
+pub(crate) struct Writer {
+    connection: rusqlite::Connection,
+    clock: Arc<dyn Clock>,
+    _server_lock: Option<File>,
+}
+
+#[async_trait]
+impl Connection for Writer {
+    async fn begin(
+        &mut self,
+        _: &[&TenantId],
+        addresses: &[Address],
+    ) -> Result<(Timestamp, Vec<Option<String>>), Error> {
+        // One lock covers the whole file, and so every tenant.
+        execute(&self.connection, "BEGIN IMMEDIATE", &[])?;
+        let docs = addresses.iter().map(|address| fetch(&self.connection, address));
+        Ok((self.clock.now(), docs.collect::<Result<_, _>>()?))
+    }
+
+    async fn load(&mut self, address: &Address) -> Result<Option<String>, Error> {
+        fetch(&self.connection, address)
+    }
+
+    async fn commit(&mut self, changes: &Changes) -> Result<(), Error> {
+        let sql = |address: &Address| &ROW_SQL[table_of(&address.key)];
+        for change in &changes.rows {
+            let (sql, cells) = match change {
+                Change::Insert(address, row) => (&sql(address).insert, tables::row_cells(address, row)?),
+                Change::Update(address, row) => (&sql(address).update, tables::row_cells(address, row)?),
+                Change::Delete(address) => (&sql(address).delete, tables::key_cells(address)),
+            };
+            execute(&self.connection, sql, &cells)?;
+        }
+        for event in &changes.events {
+            execute(&self.connection, &EVENT_SQL.insert, &tables::event_cells(event))?;
+        }
+        execute(&self.connection, "COMMIT", &[])
+    }
+
+    async fn roll_back(&mut self) {
+        // Some errors have ended the transaction already.
+        drop(self.connection.execute_batch("ROLLBACK"));
+    }
+}
+
+struct Pool {
+    path: PathBuf,
+    idle: Mutex<Vec<rusqlite::Connection>>,
+}
+
+impl Pool {
+    fn with<T>(&self, work: impl FnOnce(&mut rusqlite::Connection) -> Result<T, Error>) -> Result<T, Error> {
+        let idle = self.idle.lock().pop();
+        let mut connection = idle.map_or_else(|| connect(&self.path), Ok)?;
+        let value = work(&mut connection)?;
+        let mut idle = self.idle.lock();
+        if idle.len() < MOST_IDLE_READERS {
+            idle.push(connection);
+        }
+        Ok(value)
+    }
+}
+
+pub(crate) struct Readers {
+    pool: Arc<Pool>,
+    clock: Arc<dyn Clock>,
+    is_inline: bool,
+}
+
+impl Readers {
+    /// For work that may take longer than a task should hold its thread.
+    async fn aside<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut rusqlite::Connection) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        if self.is_inline {
+            return self.pool.with(work);
+        }
+        let pool = self.pool.clone();
+        tokio::task::spawn_blocking(move || pool.with(work)).await.map_err(|_| Error::Panicked)?
+    }
+}
+
+fn cell(value: ValueRef<'_>) -> Cell {
+    match value {
+        ValueRef::Integer(number) => Cell::Int(Some(number)),
+        ValueRef::Text(bytes) => Cell::text(String::from_utf8_lossy(bytes)),
+        _ => Cell::Text(None),
+    }
+}
+
+#[async_trait]
+impl Reader for Readers {
+    fn now(&self) -> Timestamp {
+        self.clock.now()
+    }
+
+    /// A few lookups by key take less time than handing them to another thread would.
+    async fn fetch(&self, addresses: &[Address]) -> Result<Vec<Option<String>>, Error> {
+        self.pool.with(|connection| {
+            execute(connection, "BEGIN", &[])?;
+            let docs =
+                addresses.iter().map(|address| fetch(connection, address)).collect::<Result<_, _>>()?;
+            execute(connection, "COMMIT", &[]).map(|()| docs)
+        })
+    }
+
+    async fn query(&self, sql: String, parameters: Vec<Cell>) -> Result<Vec<Vec<Cell>>, Error> {
+        self.aside(move |connection| {
+            let mut select = connection.prepare_cached(&sql.replace('$', "?"))?;
+            let width = select.column_count();
+            let cells =
+                |row: &rusqlite::Row<'_>| (0..width).map(|column| row.get_ref(column).map(cell)).collect();
+            Ok(select.query_map(params_from_iter(parameters), cells)?.collect::<Result<_, _>>()?)
+        })
+        .await
+    }
+
+    async fn scrub(&self) -> Result<(), Error> {
+        self.aside(|connection| {
+            // The writer is held up for as long as this waits for readers, so it does not wait long.
+            connection.busy_timeout(Duration::from_millis(200))?;
+            connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
+            Ok(connection.busy_handler(Some(wait_while_busy))?)
+        })
+        .await
+    }
+}

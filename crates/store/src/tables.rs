@@ -1,0 +1,114 @@
+//! Which table holds each kind of row, and which of its fields are copied into columns for an index.
+
+use checkrein_core::action::Status;
+use checkrein_core::audit::Sealed;
+use checkrein_core::ledger::{Address, Key, Row};
+
+use crate::Error;
+use crate::driver::Cell;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Table {
+    pub name: &'static str,
+    /// The first two are the primary key.
+    pub columns: &'static [&'static str],
+    /// Columns that an update leaves alone, which spares their indexes.
+    pub fixed: &'static [&'static str],
+}
+
+const fn plain(name: &'static str) -> Table {
+    Table { name, columns: &["tenant_id", "id", "doc"], fixed: &[] }
+}
+
+pub(crate) static ROW_TABLES: [Table; 12] = [
+    Table { columns: &["tenant_id", "id", "doc", "unsigned_events"], ..plain("agent_tenants") },
+    plain("agent_members"),
+    plain("agent_keys"),
+    plain("agent_threads"),
+    plain("agent_runs"),
+    Table {
+        name: "agent_actions",
+        columns: &["tenant_id", "id", "doc", "run_id", "thread", "status", "resource", "due_at"],
+        fixed: &["run_id", "thread"],
+    },
+    plain("agent_contents"),
+    plain("agent_approvals"),
+    plain("agent_marks"),
+    plain("agent_resources"),
+    plain("agent_counters"),
+    plain("agent_settings"),
+];
+
+pub(crate) static EVENTS: Table =
+    Table { name: "agent_events", columns: &["tenant_id", "seq", "run_id", "body", "hash"], fixed: &[] };
+
+/// An index into [`ROW_TABLES`].
+pub(crate) fn table_of(key: &Key) -> usize {
+    match key {
+        Key::Tenant(_) => 0,
+        Key::Member(_) => 1,
+        Key::ApiKey(_) => 2,
+        Key::Thread(_) => 3,
+        Key::Run(_) => 4,
+        Key::Action(_) => 5,
+        Key::RunContent(_) | Key::Content(_) => 6,
+        Key::Approvals(_) => 7,
+        Key::RunName(_) | Key::Mark(_) => 8,
+        Key::Resource(_) => 9,
+        Key::Counter(_) | Key::SharedCounter(_) => 10,
+        Key::Activation(_) => 11,
+    }
+}
+
+impl Table {
+    /// The columns that an update sets, each with its place among all of them.
+    pub fn changing(&self) -> impl Iterator<Item = (usize, &'static str)> {
+        self.columns.iter().copied().enumerate().skip(2).filter(|(_, column)| !self.fixed.contains(column))
+    }
+}
+
+pub(crate) fn key_cells(address: &Address) -> Vec<Cell> {
+    vec![Cell::text(&address.tenant), Cell::text(&address.key)]
+}
+
+pub(crate) fn row_cells(address: &Address, row: &Row) -> Result<Vec<Cell>, Error> {
+    let doc = serde_json::to_string(row).map_err(|_| Error::Rejected("a row has no JSON form".into()))?;
+    let mut cells = key_cells(address);
+    cells.push(Cell::Text(Some(doc)));
+    match row {
+        Row::Tenant(tenant) => cells.push(Cell::int(tenant.chain.seq.saturating_sub(tenant.signed_seq))),
+        Row::Action(action) => cells.extend([
+            Cell::text(action.run),
+            Cell::text(&action.thread),
+            // A dry run that would be pending belongs in nobody's inbox.
+            Cell::text(if action.dry_run && action.status != Status::Denied {
+                "dry_run"
+            } else {
+                action.status.as_str()
+            }),
+            Cell::Text(action.marks.resource.map(|resource| resource.to_string())),
+            Cell::Int(action.due_at.map(|due| due.millis())),
+        ]),
+        _ => {}
+    }
+    Ok(cells)
+}
+
+pub(crate) fn event_cells(event: &Sealed) -> Vec<Cell> {
+    let run = Cell::Text(event.run.map(|run| run.to_string()));
+    vec![
+        Cell::text(&event.tenant),
+        Cell::int(event.seq),
+        run,
+        Cell::text(&event.body),
+        Cell::text(event.hash),
+    ]
+}
+
+pub(crate) fn decode(address: &Address, doc: Option<&str>) -> Result<Option<Row>, Error> {
+    // The parser's message is left out: it can quote the row.
+    let corrupt = |_| {
+        Error::Corrupt(format!("in {} of tenant {}", ROW_TABLES[table_of(&address.key)].name, address.tenant))
+    };
+    doc.map(|doc| address.key.decode(doc)).transpose().map_err(corrupt)
+}
