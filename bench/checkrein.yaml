@@ -1,0 +1,52 @@
+# The benchmark's policy. Every setting is the default, apart from the raised limits.
+version: 1
+
+limits:
+  run: { tool_calls: 1_000_000_000, active_time: 24h }
+
+backends:
+  shop:
+    type: http
+    url: ${SHOP_URL}
+    headers:
+      Authorization: Bearer benchmark-credential
+    idempotent: true
+    caps:
+      - { max: 1000 USD, per: call }
+      - { max: 1000000000 USD, per: day }
+
+defaults:
+  credit | refund:
+    arguments:
+      required: [payment_id, amount_minor]
+      properties:
+        payment_id: { type: string, maxLength: 64 }
+        amount_minor: { type: integer, minimum: 1 }
+    amount: { minor: args.amount_minor, currency: USD }
+    rules:
+      - name: within-limit
+        require: args.amount_minor <= 5000
+        message: At most 50 USD.
+    approval: { role: finance }
+    execute: { backend: shop, post: "/tenants/{tenant}/refunds" }
+
+tools:
+  get_payment:
+    effect: read
+    arguments:
+      required: [payment_id]
+      properties:
+        payment_id: { type: string, maxLength: 64 }
+    execute: { backend: shop, get: "/tenants/{tenant}/payments/{args.payment_id}", owner: customer_id }
+
+  credit: # decided without a lookup
+    scope: tenant
+
+  refund:
+    facts:
+      payment: { backend: shop, get: "/tenants/{tenant}/payments/{args.payment_id}", owner: customer_id }
+    rules:
+      - name: within-balance
+        require: args.amount_minor <= payment.amount_minor - payment.refunded_minor
+    resource: payment.id
+    reconcile: { backend: shop, get: "/tenants/{tenant}/refunds/{action.id}" }
