@@ -13,7 +13,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{approvals, audit, check, keys, members, runs, serve};
+use crate::commands::{approvals, audit, backup, check, db, keys, members, runs, serve};
 use crate::output::Output;
 
 #[global_allocator]
@@ -51,6 +51,11 @@ enum Command {
     /// Export and verify the audit chain
     #[command(subcommand)]
     Audit(audit::Command),
+    /// Copy a SQLite database, also while it is being served
+    Backup(backup::Args),
+    /// Move to PostgreSQL, and set up its roles
+    #[command(subcommand)]
+    Db(db::Command),
 }
 
 #[tokio::main]
@@ -66,6 +71,8 @@ async fn main() -> ExitCode {
         Command::Approvals(args) => approvals::run(args, output).await,
         Command::Runs(args) => runs::run(args, output).await,
         Command::Audit(command) => audit::run(command, output).await,
+        Command::Backup(args) => backup::run(args, output).await,
+        Command::Db(command) => db::run(command, output).await,
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

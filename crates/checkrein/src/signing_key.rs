@@ -11,14 +11,16 @@ const VARIABLE: &str = "CHECKREIN_SIGNING_KEY";
 
 #[derive(clap::Args, Default)]
 pub struct KeySource {
-    /// The audit signing key's file, unless CHECKREIN_SIGNING_KEY holds the key [default: <DB>.signing-key]
+    /// The audit signing key's file, unless CHECKREIN_SIGNING_KEY holds the key
+    /// [default: <DB>.signing-key, or checkrein.signing-key on PostgreSQL]
     #[arg(long, value_name = "FILE", env = "CHECKREIN_SIGNING_KEY_FILE")]
     signing_key_file: Option<PathBuf>,
 }
 
 impl KeySource {
     fn path(&self, database: &str) -> PathBuf {
-        self.signing_key_file.clone().unwrap_or_else(|| format!("{database}.signing-key").into())
+        let stem = if checkrein_store::is_postgres(database) { "checkrein" } else { database };
+        self.signing_key_file.clone().unwrap_or_else(|| format!("{stem}.signing-key").into())
     }
 
     pub fn read(&self, database: &str) -> anyhow::Result<SigningKey> {
@@ -34,8 +36,9 @@ impl KeySource {
     pub fn read_or_create(&self, database: &str, ids: &Ids) -> anyhow::Result<SigningKey> {
         let path = self.path(database);
         if std::env::var_os(VARIABLE).is_none() && !path.exists() {
-            create(&path, ids)
-                .with_context(|| format!("cannot create the signing key in {}", path.display()))?;
+            create(&path, ids).with_context(|| {
+                format!("{VARIABLE} is not set, and no key can be made in {}", path.display())
+            })?;
         }
         self.read(database)
     }

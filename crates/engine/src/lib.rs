@@ -125,6 +125,11 @@ impl Engine {
         if self.stopping.is_cancelled() {
             return Err(Error::stopping());
         }
+        self.store.check_writable()?;
+        self.check_policy().await
+    }
+
+    async fn check_policy(&self) -> Result<(), Error> {
         let _reloading = self.reloading.lock().await;
         let version = self.policy().version;
         let needs = vec![checkrein_core::ledger::Key::Activation(Activation::ID)];
@@ -141,7 +146,7 @@ impl Engine {
         self.begin_stopping();
         self.tasks.close();
         self.tasks.wait().await;
-        self.store.flush(&TenantId::SHARED).await?;
+        self.store.flush().await?;
         self.sign_chains().await
     }
 }

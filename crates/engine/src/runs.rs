@@ -90,7 +90,7 @@ impl Engine {
             .await?
         {
             // A read that has been answered may still have its outcome in the queue.
-            self.store.flush(tenant).await?;
+            self.store.catch_up(tenant).await?;
         }
         let after = page.after.as_ref().and_then(|seq| seq.parse().ok()).unwrap_or(0);
         let events =

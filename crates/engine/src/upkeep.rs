@@ -19,6 +19,9 @@ pub(crate) fn start(engine: &Arc<Engine>) {
         let is_behind = engine.advance_due().await?;
         Ok(if is_behind { Duration::ZERO } else { TIMER_TICK })
     });
+    if engine.store.is_shared() {
+        repeat(engine, "wake-ups", |engine| async move { engine.poll_watched().await });
+    }
     repeat(
         engine,
         "checkpoints",
@@ -65,7 +68,7 @@ impl Engine {
             return Ok(false);
         }
         // A gateway that may claim nothing would only take leases away from those that may.
-        self.check_ready().await?;
+        self.check_policy().await?;
         let mut receipts = Vec::new();
         for (tenant, id) in due {
             let command = Command::new(&tenant, vec![Key::Action(id)], move |txn| action::advance(txn, id));

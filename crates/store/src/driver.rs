@@ -21,6 +21,10 @@ impl Cell {
         Self::Int(Some(value.try_into().unwrap_or(i64::MAX)))
     }
 
+    pub fn as_int(&self) -> Option<i64> {
+        if let Self::Int(number) = self { *number } else { None }
+    }
+
     pub fn into_text(self) -> Option<String> {
         match self {
             Self::Text(text) => text,
@@ -42,13 +46,16 @@ pub(crate) trait Reader: Send + Sync {
 /// One writer's connection. After an error, `roll_back` is called before anything else.
 #[async_trait]
 pub(crate) trait Connection: Send {
+    /// Whether each load costs a round trip, which makes it worth finding out first what else to load.
+    const IS_REMOTE: bool;
+
     /// Starts a transaction, locks `tenants` in their order, and then reads the time and `addresses`.
     async fn begin(
         &mut self,
         tenants: &[&TenantId],
         addresses: &[Address],
     ) -> Result<(Timestamp, Vec<Option<String>>), Error>;
-    async fn load(&mut self, address: &Address) -> Result<Option<String>, Error>;
+    async fn load(&mut self, addresses: &[Address]) -> Result<Vec<Option<String>>, Error>;
     /// Returns once the changes are durable.
     async fn commit(&mut self, changes: &Changes) -> Result<(), Error>;
     async fn roll_back(&mut self);

@@ -20,6 +20,14 @@ pub enum Error {
 }
 
 impl Error {
+    /// The message without the words that say what kind of error it is.
+    pub(crate) fn cause(&self) -> String {
+        match self {
+            Self::Unavailable(cause) | Self::Rejected(cause) => cause.clone(),
+            other => other.to_string(),
+        }
+    }
+
     pub(crate) fn writer_stopped() -> Self {
         Self::Unavailable("the writer has stopped".into())
     }

@@ -6,23 +6,28 @@
 mod clock;
 mod driver;
 mod error;
+mod postgres;
 mod queries;
 mod sqlite;
 mod tables;
+mod transfer;
 mod writer;
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use checkrein_core::ledger::{Address, Books, Key};
 use checkrein_core::{Stop, TenantId, Timestamp, Txn};
 pub use clock::{Clock, SystemClock};
 use driver::Reader;
 pub use error::Error;
+pub use postgres::roles::{Grant, grant};
 pub use queries::{ActionFilter, Page, StoredEvent};
 use tokio::sync::mpsc;
+pub use transfer::{backup, move_to_postgres};
 pub use writer::{Command, Committed, Receipt};
-use writer::{Job, Listener};
+use writer::{Job, LINGER, Outlet, UNHEALTHY_FOR};
 
 /// Beyond this many waiting commands, callers wait their turn to join the queue.
 const QUEUE_LEN: usize = 4096;
@@ -40,6 +45,7 @@ pub enum Purpose {
 #[derive(Clone)]
 pub struct Options {
     pub purpose: Purpose,
+    /// For SQLite. On PostgreSQL the time is the database's.
     pub clock: Arc<dyn Clock>,
     /// Does all work on the caller's runtime, with no thread of its own, so that a test can control time.
     pub is_inline: bool,
@@ -51,29 +57,66 @@ impl From<Purpose> for Options {
     }
 }
 
+pub fn is_postgres(location: &str) -> bool {
+    location.starts_with("postgres://") || location.starts_with("postgresql://")
+}
+
 #[derive(Clone)]
 pub struct Store {
-    queue: mpsc::Sender<Box<dyn Job>>,
+    /// One for each writer. A tenant always uses the same one, so its commands keep their order.
+    queues: Arc<[mpsc::Sender<Box<dyn Job>>]>,
     reader: Arc<dyn Reader>,
-    listener: Arc<OnceLock<Listener>>,
+    outlet: Arc<Outlet>,
+    is_shared: bool,
 }
 
 impl Store {
-    /// Opens the database at `location` and brings its tables up to date.
+    /// Opens a SQLite file or a `postgres://` URL, and brings its tables up to date.
     pub async fn open(location: &str, options: impl Into<Options>) -> Result<Self, Error> {
-        let options = options.into();
-        let (reader, connection) = sqlite::open(Path::new(location), &options)?;
-        let (queue, jobs) = mpsc::channel(QUEUE_LEN);
-        let listener = Arc::default();
-        let writing = writer::run(connection, jobs, Arc::clone(&listener));
-        if options.is_inline {
-            tokio::spawn(writing);
+        let (options, outlet, is_shared) = (options.into(), Arc::<Outlet>::default(), is_postgres(location));
+        let mut queues = Vec::new();
+        let mut new_queue = || {
+            let (queue, jobs) = mpsc::channel(QUEUE_LEN);
+            queues.push(queue);
+            jobs
+        };
+        let reader: Arc<dyn Reader> = if is_shared {
+            let (reader, connections) = postgres::open(location, options.purpose).await?;
+            for connection in connections {
+                tokio::spawn(writer::run(connection, new_queue(), outlet.clone()));
+            }
+            Arc::new(reader)
+        } else if location.contains("://") || location.contains("password=") {
+            // It is not echoed: it may hold a password.
+            return Err(Error::CannotOpen(
+                "the database is a file's path, or a URL that starts with postgres://".into(),
+            ));
         } else {
-            // SQLite blocks its thread while it flushes.
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
-            std::thread::Builder::new().name("writer".into()).spawn(move || runtime.block_on(writing))?;
+            let (reader, connection) = sqlite::open(Path::new(location), &options)?;
+            let writing = writer::run(connection, new_queue(), outlet.clone());
+            if options.is_inline {
+                tokio::spawn(writing);
+            } else {
+                // SQLite blocks its thread while it flushes.
+                let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+                std::thread::Builder::new().name("writer".into()).spawn(move || runtime.block_on(writing))?;
+            }
+            Arc::new(reader)
+        };
+        Ok(Self { queues: queues.into(), reader, outlet, is_shared })
+    }
+
+    /// Whether other gateways may be writing too. [`on_commit`](Self::on_commit) does not hear of their commits.
+    pub fn is_shared(&self) -> bool {
+        self.is_shared
+    }
+
+    /// Fails for a moment after a write has, as on a full disk, where reads go on working.
+    pub fn check_writable(&self) -> Result<(), Error> {
+        match *self.outlet.failed_at.lock() {
+            Some(at) if at.elapsed() < UNHEALTHY_FOR => Err(Error::Unavailable("writes are failing".into())),
+            _ => Ok(()),
         }
-        Ok(Self { queue, reader: Arc::new(reader), listener })
     }
 
     /// The database's time.
@@ -83,7 +126,7 @@ impl Store {
 
     /// Has `listener` called after each commit, on the writer. It must not block. Only the first one is kept.
     pub fn on_commit(&self, listener: impl Fn(Committed) + Send + Sync + 'static) {
-        self.listener.get_or_init(|| Box::new(listener));
+        self.outlet.listener.get_or_init(|| Box::new(listener));
     }
 
     /// Queues a command. It runs whether or not anyone waits for the receipt.
@@ -93,7 +136,10 @@ impl Store {
         F: Fn(&mut Txn<'_>) -> Result<T, Stop> + Send + 'static,
     {
         let (job, receipt) = command.into_job();
-        self.queue.send(job).await.map_err(|_| Error::writer_stopped())?;
+        let mut hasher = DefaultHasher::new();
+        job.tenant().hash(&mut hasher);
+        let queue = &self.queues[hasher.finish() as usize % self.queues.len()];
+        queue.send(job).await.map_err(|_| Error::writer_stopped())?;
         Ok(receipt)
     }
 
@@ -107,8 +153,22 @@ impl Store {
         self.submit(Command::new(tenant, needs, transition)).await?.wait().await
     }
 
-    /// Returns once everything that was queued for `tenant` before this call is on disk.
-    pub async fn flush(&self, tenant: &TenantId) -> Result<(), Error> {
+    /// Returns once everything that was queued before this call has been written.
+    pub async fn flush(&self) -> Result<(), Error> {
+        for queue in self.queues.iter() {
+            let (job, receipt) = Command::new(&TenantId::SHARED, Vec::new(), |_| Ok(())).into_job();
+            queue.send(job).await.map_err(|_| Error::writer_stopped())?;
+            receipt.wait().await?;
+        }
+        Ok(())
+    }
+
+    /// Gives the tenant's unhurried commands time to be written, on whichever gateway they wait.
+    pub async fn catch_up(&self, tenant: &TenantId) -> Result<(), Error> {
+        if self.is_shared {
+            tokio::time::sleep(4 * LINGER).await;
+        }
+        // It needs the tenant's lock, so it also waits for a batch that another gateway has begun.
         self.write(tenant, Vec::new(), |_| Ok(())).await
     }
 
@@ -129,7 +189,7 @@ impl Store {
                     books.load(address, row);
                 }
             }
-            match books.apply(tenant, self.now(), |txn| view(txn)) {
+            match books.view(tenant, self.now(), |txn| view(txn)) {
                 Ok(value) => return Ok(value),
                 Err(Stop::Missing(address)) => wanted.push(address),
                 Err(Stop::Refused(refusal)) => return Err(refusal.into()),

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use checkrein_core::action::{Action, Status};
 use checkrein_core::identity::{ApiKey, Member};
-use checkrein_core::ledger::Record;
+use checkrein_core::ledger::{Address, Key, Record};
 use checkrein_core::run::Run;
 use checkrein_core::{ActionId, Digest, RunId, TenantId, ThreadId};
 
@@ -120,6 +120,14 @@ impl Store {
             select.sql.push_str(" AND status <> 'succeeded' AND status <> 'denied'");
         }
         self.docs(select.page(page)).await
+    }
+
+    /// The status of each of these actions, in one query. `None` for one that does not exist.
+    pub async fn statuses(&self, actions: &[(TenantId, ActionId)]) -> Result<Vec<Option<Status>>, Error> {
+        let addresses: Vec<_> =
+            actions.iter().map(|(tenant, id)| Address::new(tenant, Key::Action(*id))).collect();
+        let docs = self.reader.fetch(&addresses).await?;
+        Ok(docs.into_iter().map(|doc| Some(serde_json::from_str::<Action>(&doc?).ok()?.status)).collect())
     }
 
     /// Actions of any tenant whose timers have run out, most overdue first.

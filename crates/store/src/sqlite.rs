@@ -22,6 +22,8 @@ const APPLICATION_ID: i32 = 0x434b_524e;
 /// A busy server lets go of the write lock only for moments, so another process has to ask often.
 const BUSY_PAUSE: Duration = Duration::from_micros(250);
 const BUSY_TRIES: i32 = 40_000;
+/// The extension of the file that marks a database as moved.
+const MOVED: &str = "moved";
 const MOST_IDLE_READERS: usize = 8;
 
 struct Statements {
@@ -69,25 +71,29 @@ impl ToSql for Cell {
 }
 
 pub(crate) fn open(path: &Path, options: &Options) -> Result<(Readers, Writer), Error> {
-    let explain =
-        |error: &dyn std::fmt::Display| Error::CannotOpen(format!("cannot open {}: {error}", path.display()));
-    // Closing any handle on the file drops this process's locks on it, so an existing file is left to SQLite.
-    if options.purpose != Purpose::Inspect && !path.exists() {
-        private_file(path).map_err(|error| explain(&error))?;
-    }
-    let path = path.canonicalize().map_err(|error| explain(&error))?;
-    let server_lock = (options.purpose == Purpose::Serve)
-        .then(|| lock(&path))
-        .transpose()
-        .map_err(|error| explain(&error))?;
-    let connection = connect(&path).and_then(|connection| prepare(&connection).map(|()| connection));
-    let connection = connection.map_err(|error| match error {
-        Error::Unavailable(cause) | Error::CannotOpen(cause) => explain(&cause),
-        other => other,
-    })?;
-    let pool = Arc::new(Pool { path, idle: Mutex::default() });
-    let readers = Readers { pool, clock: options.clock.clone(), is_inline: options.is_inline };
-    Ok((readers, Writer { connection, clock: options.clock.clone(), _server_lock: server_lock }))
+    let opened = || {
+        // Closing any handle on the file drops this process's locks on it, so an existing file is left to SQLite.
+        if options.purpose != Purpose::Inspect && !path.exists() {
+            private_file(path)?;
+        }
+        let path = path.canonicalize()?;
+        let marker = path.with_added_extension(MOVED);
+        if options.purpose != Purpose::Inspect && marker.exists() {
+            let undo =
+                format!("to go back to this file, stop those gateways and delete {}", marker.display());
+            return Err(Error::CannotOpen(format!("it has been moved to PostgreSQL; {undo}")));
+        }
+        let server_lock = (options.purpose == Purpose::Serve).then(|| lock(&path)).transpose()?;
+        let connection = connect(&path)?;
+        prepare(&connection)?;
+        let (clock, is_inline) = (options.clock.clone(), options.is_inline);
+        let pool = Arc::new(Pool { path: path.clone(), idle: Mutex::default() });
+        Ok((
+            Readers { pool, clock: clock.clone(), is_inline },
+            Writer { connection, path, clock, server_lock },
+        ))
+    };
+    opened().map_err(|error| Error::CannotOpen(format!("cannot open {}: {}", path.display(), error.cause())))
 }
 
 /// The database holds customers' text, so only its owner may read it. SQLite gives its other files the same mode.
@@ -166,9 +172,12 @@ fn prepare(connection: &rusqlite::Connection) -> Result<(), Error> {
     Ok(())
 }
 
-fn fetch(connection: &rusqlite::Connection, address: &Address) -> Result<Option<String>, Error> {
-    let mut select = connection.prepare_cached(&ROW_SQL[table_of(&address.key)].select)?;
-    Ok(select.query_row((address.tenant.as_str(), address.key.to_string()), |row| row.get(0)).optional()?)
+fn fetch(connection: &rusqlite::Connection, addresses: &[Address]) -> Result<Vec<Option<String>>, Error> {
+    let doc = |address: &Address| {
+        let mut select = connection.prepare_cached(&ROW_SQL[table_of(&address.key)].select)?;
+        select.query_row((address.tenant.as_str(), address.key.to_string()), |row| row.get(0)).optional()
+    };
+    Ok(addresses.iter().map(doc).collect::<Result<_, _>>()?)
 }
 
 fn execute(connection: &rusqlite::Connection, sql: &str, cells: &[Cell]) -> Result<(), Error> {
@@ -178,12 +187,32 @@ fn execute(connection: &rusqlite::Connection, sql: &str, cells: &[Cell]) -> Resu
 
 pub(crate) struct Writer {
     connection: rusqlite::Connection,
+    path: PathBuf,
     clock: Arc<dyn Clock>,
-    _server_lock: Option<File>,
+    server_lock: Option<File>,
+}
+
+impl Writer {
+    pub fn keep_servers_away(&mut self) -> Result<(), Error> {
+        self.server_lock = Some(lock(&self.path)?);
+        Ok(())
+    }
+
+    pub fn mark_moved(&self) -> Result<(), Error> {
+        Ok(private_file(&self.path.with_added_extension(MOVED))?.sync_all()?)
+    }
+
+    /// Copies one snapshot into an empty file, without holding up a server's writes.
+    pub fn copy_into(&self, file: &Path) -> Result<(), Error> {
+        self.connection.execute("VACUUM INTO ?1", [file.to_string_lossy()])?;
+        Ok(())
+    }
 }
 
 #[async_trait]
 impl Connection for Writer {
+    const IS_REMOTE: bool = false;
+
     async fn begin(
         &mut self,
         _: &[&TenantId],
@@ -191,12 +220,11 @@ impl Connection for Writer {
     ) -> Result<(Timestamp, Vec<Option<String>>), Error> {
         // One lock covers the whole file, and so every tenant.
         execute(&self.connection, "BEGIN IMMEDIATE", &[])?;
-        let docs = addresses.iter().map(|address| fetch(&self.connection, address));
-        Ok((self.clock.now(), docs.collect::<Result<_, _>>()?))
+        Ok((self.clock.now(), fetch(&self.connection, addresses)?))
     }
 
-    async fn load(&mut self, address: &Address) -> Result<Option<String>, Error> {
-        fetch(&self.connection, address)
+    async fn load(&mut self, addresses: &[Address]) -> Result<Vec<Option<String>>, Error> {
+        fetch(&self.connection, addresses)
     }
 
     async fn commit(&mut self, changes: &Changes) -> Result<(), Error> {
@@ -277,8 +305,7 @@ impl Reader for Readers {
     async fn fetch(&self, addresses: &[Address]) -> Result<Vec<Option<String>>, Error> {
         self.pool.with(|connection| {
             execute(connection, "BEGIN", &[])?;
-            let docs =
-                addresses.iter().map(|address| fetch(connection, address)).collect::<Result<_, _>>()?;
+            let docs = fetch(connection, addresses)?;
             execute(connection, "COMMIT", &[]).map(|()| docs)
         })
     }

@@ -61,6 +61,11 @@ pub(crate) fn table_of(key: &Key) -> usize {
 }
 
 impl Table {
+    /// Every other column is text.
+    pub fn is_integer(column: &str) -> bool {
+        matches!(column, "seq" | "due_at" | "unsigned_events")
+    }
+
     /// The columns that an update sets, each with its place among all of them.
     pub fn changing(&self) -> impl Iterator<Item = (usize, &'static str)> {
         self.columns.iter().copied().enumerate().skip(2).filter(|(_, column)| !self.fixed.contains(column))

@@ -8,14 +8,20 @@ use std::time::Duration;
 use checkrein_core::action::Work;
 use checkrein_core::ledger::{Address, Books, Change, Key};
 use checkrein_core::{ActionId, Stop, TenantId, Timestamp, Txn};
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 
 use crate::driver::Connection;
 use crate::{Error, tables};
 
 const MOST_PER_BATCH: usize = 512;
+/// How often in one batch the later commands are tried out to see which rows they will ask for.
+const MOST_SCOUTINGS: u8 = 12;
+/// How long a failed write counts against the store's health.
+pub(crate) const UNHEALTHY_FOR: Duration = Duration::from_secs(2);
 /// How long commands that nobody waits for may wait for one that somebody does, to share its flush.
-const LINGER: Duration = Duration::from_millis(3);
+pub(crate) const LINGER: Duration = Duration::from_millis(3);
 
 pub(crate) type Listener = Box<dyn Fn(Committed) + Send + Sync>;
 
@@ -70,6 +76,8 @@ pub(crate) trait Job: Send {
     fn is_hurried(&self) -> bool;
     /// Keeps the result for `answer`, unless it returns a row that has to be loaded first.
     fn run(&mut self, books: &mut Books, now: Timestamp) -> Option<Address>;
+    /// The first row that `run` would ask for, without changing anything.
+    fn scout(&self, books: &Books, now: Timestamp) -> Option<Address>;
     fn fail(&mut self, error: Error);
     fn answer(self: Box<Self>);
 }
@@ -105,6 +113,11 @@ impl<T: Send, F: Fn(&mut Txn<'_>) -> Result<T, Stop> + Send> Job for Queued<T, F
         None
     }
 
+    fn scout(&self, books: &Books, now: Timestamp) -> Option<Address> {
+        let view = AssertUnwindSafe(|| books.view(&self.command.tenant, now, &self.command.transition));
+        if let Ok(Err(Stop::Missing(address))) = catch_unwind(view) { Some(address) } else { None }
+    }
+
     fn fail(&mut self, error: Error) {
         self.result = Err(error);
     }
@@ -115,10 +128,18 @@ impl<T: Send, F: Fn(&mut Txn<'_>) -> Result<T, Stop> + Send> Job for Queued<T, F
     }
 }
 
+/// What the writers of one store share.
+#[derive(Default)]
+pub(crate) struct Outlet {
+    pub listener: OnceLock<Listener>,
+    /// When a batch was last lost to a database that could not take it.
+    pub failed_at: Mutex<Option<Instant>>,
+}
+
 pub(crate) async fn run(
     mut connection: impl Connection,
     mut queue: mpsc::Receiver<Box<dyn Job>>,
-    listener: Arc<OnceLock<Listener>>,
+    outlet: Arc<Outlet>,
 ) {
     let mut batch = Vec::new();
     while queue.recv_many(&mut batch, MOST_PER_BATCH).await > 0 {
@@ -131,14 +152,12 @@ pub(crate) async fn run(
             };
             drop(tokio::time::timeout(LINGER, until_hurried).await);
         }
-        match write(&mut connection, &mut batch, &listener).await {
-            // One command's row may be to blame, and it must not fail its neighbours.
-            Err(Error::Rejected(_)) if batch.len() > 1 => {
-                for job in &mut batch {
-                    drop(write(&mut connection, std::slice::from_mut(job), &listener).await);
-                }
+        // One command's row may be to blame, and it must not fail its neighbours. Or another gateway created the
+        // same tenant first, and a second try finds it there.
+        if let Err(Error::Rejected(_)) = write(&mut connection, &mut batch, &outlet).await {
+            for job in &mut batch {
+                drop(write(&mut connection, std::slice::from_mut(job), &outlet).await);
             }
-            _ => {}
         }
         batch.drain(..).for_each(Job::answer);
     }
@@ -147,52 +166,76 @@ pub(crate) async fn run(
 async fn write(
     connection: &mut impl Connection,
     batch: &mut [Box<dyn Job>],
-    listener: &OnceLock<Listener>,
+    outlet: &Outlet,
 ) -> Result<(), Error> {
     match transact(connection, batch).await {
         Ok(committed) => {
-            if let Some(listener) = listener.get() {
+            if let Some(listener) = outlet.listener.get() {
                 listener(committed);
             }
             Ok(())
         }
         Err(error) => {
             connection.roll_back().await;
-            tracing::error!(commands = batch.len(), %error, "a batch was not stored");
+            if matches!(error, Error::Unavailable(_)) {
+                let before = outlet.failed_at.lock().replace(Instant::now());
+                // One line for an outage, however many batches it costs.
+                if before.is_none_or(|before| before.elapsed() > UNHEALTHY_FOR) {
+                    tracing::error!(%error, "writes are failing");
+                }
+            }
             batch.iter_mut().for_each(|job| job.fail(error.clone()));
             Err(error)
         }
     }
 }
 
-async fn transact(connection: &mut impl Connection, batch: &mut [Box<dyn Job>]) -> Result<Committed, Error> {
-    let tenants: BTreeSet<_> = batch.iter().map(|job| job.tenant().clone()).collect();
-    let mut wanted: Vec<_> =
-        tenants.iter().map(|tenant| Address::new(tenant, Key::Tenant(tenant.clone()))).collect();
-    wanted.extend(
-        batch.iter().flat_map(|job| job.needs().iter().map(|key| Address::new(job.tenant(), key.clone()))),
-    );
-    wanted.sort_unstable();
-    wanted.dedup();
-    let (now, docs) = connection.begin(&tenants.iter().collect::<Vec<_>>(), &wanted).await?;
-
-    let mut books = Books::default();
-    for (address, doc) in wanted.into_iter().zip(docs) {
-        // A row that cannot be read fails only the commands that go on to ask for it.
-        if let Ok(row) = tables::decode(&address, doc.as_deref()) {
-            books.load(address, row);
+/// Puts the rows into the books. One that cannot be read is left out, and fails only the commands that ask for it.
+fn enter(
+    books: &mut Books,
+    addresses: Vec<Address>,
+    docs: Vec<Option<String>>,
+    unreadable: &mut Vec<(Address, Error)>,
+) {
+    for (address, doc) in addresses.into_iter().zip(docs) {
+        match tables::decode(&address, doc.as_deref()) {
+            Ok(row) => books.load(address, row),
+            Err(error) => unreadable.push((address, error)),
         }
     }
-    for job in batch {
-        while let Some(address) = job.run(&mut books, now) {
-            match tables::decode(&address, connection.load(&address).await?.as_deref()) {
-                Ok(row) => books.load(address, row),
-                Err(error) => {
-                    job.fail(error);
-                    break;
-                }
+}
+
+fn distinct(addresses: impl IntoIterator<Item = Address>) -> Vec<Address> {
+    let mut addresses: Vec<_> = addresses.into_iter().collect();
+    addresses.sort_unstable();
+    addresses.dedup();
+    addresses
+}
+
+async fn transact<C: Connection>(connection: &mut C, batch: &mut [Box<dyn Job>]) -> Result<Committed, Error> {
+    let tenants: BTreeSet<_> = batch.iter().map(|job| job.tenant().clone()).collect();
+    let own_rows = tenants.iter().map(|tenant| Address::new(tenant, Key::Tenant(tenant.clone())));
+    let hinted =
+        batch.iter().flat_map(|job| job.needs().iter().map(|key| Address::new(job.tenant(), key.clone())));
+    let wanted = distinct(own_rows.chain(hinted));
+    let (now, docs) = connection.begin(&tenants.iter().collect::<Vec<_>>(), &wanted).await?;
+    let (mut books, mut unreadable) = (Books::default(), Vec::new());
+    enter(&mut books, wanted, docs, &mut unreadable);
+
+    let (mut rest, mut scoutings_left) = (batch, if C::IS_REMOTE { MOST_SCOUTINGS } else { 0 });
+    while let [job, later @ ..] = rest {
+        while let Some(missing) = job.run(&mut books, now) {
+            if let Some((_, error)) = unreadable.iter().find(|(address, _)| *address == missing) {
+                job.fail(error.clone());
+                break;
             }
+            let scouts = if scoutings_left > 0 { &later[..] } else { &[] };
+            scoutings_left = scoutings_left.saturating_sub(1);
+            let wanted = distinct(scouts.iter().filter_map(|job| job.scout(&books, now)).chain([missing]));
+            let docs = connection.load(&wanted).await?;
+            enter(&mut books, wanted, docs, &mut unreadable);
         }
+        rest = later;
     }
 
     let changes = books.into_changes();

@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use checkrein_core::TenantId;
 use checkrein_core::audit::PublicKey;
 use checkrein_engine::audit::{self, Verdict};
-use checkrein_store::Purpose;
+use checkrein_store::{Purpose, Store};
 use serde_json::json;
 
 use super::{Database, Place};
@@ -56,6 +56,16 @@ pub async fn run(command: Command, output: Output) -> anyhow::Result<()> {
             output.print(&json!({ "public_key": key }), || key.clone())
         }
     }
+}
+
+/// Fails unless every chain in the database is intact. Returns how many events there are.
+pub async fn count_intact(store: &Store) -> anyhow::Result<u64> {
+    let mut events = 0;
+    for tenant in store.tenants_with_traces().await? {
+        let verdict = audit::verify(store, &tenant, &[]).await?;
+        events += verdict.with_context(|| format!("the audit chain of `{tenant}` is broken"))?.events;
+    }
+    Ok(events)
 }
 
 async fn verdicts(args: &Verify) -> anyhow::Result<Vec<(TenantId, Verdict)>> {

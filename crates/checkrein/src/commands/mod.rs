@@ -1,6 +1,8 @@
 pub mod approvals;
 pub mod audit;
+pub mod backup;
 pub mod check;
+pub mod db;
 pub mod keys;
 pub mod members;
 pub mod runs;
@@ -12,7 +14,7 @@ use checkrein_store::{Purpose, Store};
 
 #[derive(clap::Args)]
 pub struct Database {
-    /// The SQLite file
+    /// A SQLite file, or a postgres:// URL
     #[arg(
         long = "db",
         value_name = "DB",

@@ -4,8 +4,8 @@ mod script;
 mod shop;
 
 use anyhow::{Context, anyhow};
+use checkrein_engine::Engine;
 use checkrein_engine::admin::Admin;
-use checkrein_engine::{Engine, audit};
 use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -14,6 +14,7 @@ use self::script::{Cast, Stage};
 use self::shop::Shop;
 use crate::client::Client;
 use crate::commands::approvals::action_card;
+use crate::commands::audit::count_intact;
 use crate::gateway;
 use crate::output::text;
 use crate::signing_key::KeySource;
@@ -51,7 +52,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         let client = Client::new(&url, "")?;
         let (acme, globex) = (cast(&engine, &client, "acme").await?, cast(&engine, &client, "globex").await?);
         let waiting = Stage::new(&shop).play(&acme, &globex).await?;
-        report_audit(&engine).await?;
+        println!("\nThe audit chains hold {} events, and they verify.", count_intact(engine.store()).await?);
         if !args.once {
             invite(&waiting, &globex, &url, &shop_url)?;
             follow(&waiting, &globex, &shop).await?;
@@ -92,15 +93,6 @@ async fn cast(engine: &Engine, client: &Client, tenant: &str) -> anyhow::Result<
         app_key,
         approver_key,
     })
-}
-
-async fn report_audit(engine: &Engine) -> anyhow::Result<()> {
-    let mut events = 0;
-    for tenant in engine.store().tenants().await? {
-        events += audit::verify(engine.store(), &tenant, &[]).await??.events;
-    }
-    println!("\nThe audit chains hold {events} events, and they verify.");
-    Ok(())
 }
 
 fn invite(action: &Value, cast: &Cast, url: &str, shop_url: &str) -> anyhow::Result<()> {

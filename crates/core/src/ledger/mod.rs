@@ -75,6 +75,20 @@ impl Books {
         self.slots.entry(address).or_insert(Slot { is_stored: row.is_some(), row, is_changed: false });
     }
 
+    fn txn<'a>(&'a self, tenant: &'a TenantId, now: Timestamp) -> Txn<'a> {
+        Txn { books: self, tenant, now, staged: Vec::new(), events: Vec::new(), work: Vec::new() }
+    }
+
+    /// Runs a function for `tenant` and keeps nothing that it writes.
+    pub fn view<T>(
+        &self,
+        tenant: &TenantId,
+        now: Timestamp,
+        view: impl FnOnce(&mut Txn<'_>) -> Result<T, Stop>,
+    ) -> Result<T, Stop> {
+        view(&mut self.txn(tenant, now))
+    }
+
     /// Runs one transition for `tenant` and keeps its writes only if it succeeds.
     pub fn apply<T>(
         &mut self,
@@ -82,8 +96,7 @@ impl Books {
         now: Timestamp,
         transition: impl FnOnce(&mut Txn<'_>) -> Result<T, Stop>,
     ) -> Result<T, Stop> {
-        let mut txn =
-            Txn { books: self, tenant, now, staged: Vec::new(), events: Vec::new(), work: Vec::new() };
+        let mut txn = self.txn(tenant, now);
         let value = transition(&mut txn)?;
         let sealed = txn.seal_events()?;
         let Txn { staged, work, .. } = txn;

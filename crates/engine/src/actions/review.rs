@@ -70,7 +70,7 @@ impl Engine {
         });
         let mut dossier = dossier.await?;
         if is_read_in_flight(&dossier.action) {
-            self.store.flush(tenant).await?;
+            self.store.catch_up(tenant).await?;
         }
         if is_read_in_flight(&dossier.action) || dossier.action.is_open() && !wait.is_zero() {
             dossier = self.dossier_when(tenant, id, wait, |action| !action.is_open()).await?;
@@ -113,7 +113,7 @@ impl Engine {
             ActionFilter { status: query.status, run: query.run, thread: thread.await?, resource: None };
         let mut found = self.store.actions(tenant, &filter, &page).await?;
         if found.iter().any(is_read_in_flight) {
-            self.store.flush(tenant).await?;
+            self.store.catch_up(tenant).await?;
             found = self.store.actions(tenant, &filter, &page).await?;
         }
         let found = List::of(found, &page, |action| action.id);

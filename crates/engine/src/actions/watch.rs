@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use checkrein_core::action::{Action, Dossier};
+use checkrein_core::action::{Action, Dossier, Status};
 use checkrein_core::{ActionId, TenantId};
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -13,8 +13,20 @@ use tokio::time::{Instant, sleep_until};
 use super::dossier_keys;
 use crate::{Engine, Error};
 
+const POLL_PAUSE: Duration = Duration::from_millis(20);
+/// Added to the pause for each watched action, so that many long polls do not become a load on the database.
+const POLL_PAUSE_EACH: Duration = Duration::from_micros(200);
+
 #[derive(Default)]
-pub(crate) struct Watchers(Mutex<HashMap<ActionId, (Arc<Notify>, usize)>>);
+pub(crate) struct Watchers(Mutex<HashMap<ActionId, Watched>>);
+
+struct Watched {
+    tenant: TenantId,
+    changes: Arc<Notify>,
+    watchers: usize,
+    /// What the last poll saw.
+    status: Option<Status>,
+}
 
 struct Watch<'a> {
     watchers: &'a Watchers,
@@ -24,29 +36,48 @@ struct Watch<'a> {
 
 impl Watchers {
     pub fn wake(&self, changed: &[ActionId]) {
-        let watched = self.0.lock();
-        changed.iter().filter_map(|id| watched.get(id)).for_each(|(changes, _)| changes.notify_waiters());
+        let all = self.0.lock();
+        changed.iter().filter_map(|id| all.get(id)).for_each(|watched| watched.changes.notify_waiters());
     }
 
-    fn watch(&self, id: ActionId) -> Watch<'_> {
-        let mut watched = self.0.lock();
-        let (changes, count) = watched.entry(id).or_default();
-        *count += 1;
-        Watch { watchers: self, id, changes: changes.clone() }
+    fn watch(&self, tenant: &TenantId, id: ActionId) -> Watch<'_> {
+        let mut all = self.0.lock();
+        let unwatched =
+            || Watched { tenant: tenant.clone(), changes: Arc::default(), watchers: 0, status: None };
+        let watched = all.entry(id).or_insert_with(unwatched);
+        watched.watchers += 1;
+        Watch { watchers: self, id, changes: watched.changes.clone() }
     }
 }
 
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
-        let mut watched = self.watchers.0.lock();
-        match watched.get_mut(&self.id) {
-            Some((_, count)) if *count > 1 => *count -= 1,
-            _ => drop(watched.remove(&self.id)),
+        let mut all = self.watchers.0.lock();
+        match all.get_mut(&self.id) {
+            Some(watched) if watched.watchers > 1 => watched.watchers -= 1,
+            _ => drop(all.remove(&self.id)),
         }
     }
 }
 
 impl Engine {
+    /// Wakes those who wait for an action that another gateway has changed. Returns the pause before the next poll.
+    pub(crate) async fn poll_watched(&self) -> Result<Duration, Error> {
+        let actions: Vec<_> =
+            self.watchers.0.lock().iter().map(|(id, watched)| (watched.tenant.clone(), *id)).collect();
+        if !actions.is_empty() {
+            let statuses = self.store.statuses(&actions).await?;
+            let mut all = self.watchers.0.lock();
+            for ((_, id), status) in actions.iter().zip(statuses) {
+                if let Some(watched) = all.get_mut(id).filter(|watched| watched.status != status) {
+                    watched.status = status;
+                    watched.changes.notify_waiters();
+                }
+            }
+        }
+        Ok(POLL_PAUSE + POLL_PAUSE_EACH.saturating_mul(actions.len().try_into().unwrap_or(u32::MAX)))
+    }
+
     pub(super) async fn dossier(&self, tenant: &TenantId, id: ActionId) -> Result<Dossier, Error> {
         Ok(self.store.read(tenant, dossier_keys(id), |txn| Dossier::read(txn, id)).await?)
     }
@@ -59,7 +90,7 @@ impl Engine {
         patience: Duration,
         is_settled: impl Fn(&Action) -> bool,
     ) -> Result<Dossier, Error> {
-        let (watch, deadline) = (self.watchers.watch(id), Instant::now() + patience);
+        let (watch, deadline) = (self.watchers.watch(tenant, id), Instant::now() + patience);
         loop {
             // Made before the read, so that a commit in between is not missed.
             let changed = watch.changes.notified();
