@@ -139,8 +139,13 @@ pub(crate) fn try_caps(
             _ => amount.minor,
         };
         if total > cap.max.minor {
+            let pool = if cap.per == Period::Day && cap.by != Pool::All {
+                format!(" for each {}", cap.by)
+            } else {
+                String::new()
+            };
             return deny(format!(
-                "{amount} would pass the cap of {} a {}. It is set in {key}.",
+                "{amount} would pass the cap of {} a {}{pool}. It is set in {key}.",
                 cap.max, cap.per
             ));
         }

@@ -47,6 +47,12 @@ macro_rules! ordered_id {
             }
         }
 
+        impl From<$name> for Timestamp {
+            fn from(id: $name) -> Self {
+                Self::from_millis((id.0 >> 80) as i64)
+            }
+        }
+
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 write_id($prefix, self.0, f)

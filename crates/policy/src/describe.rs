@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::Offer;
 use crate::expr::{Machine, Slot};
-use crate::tool::{BUILT_IN, SETTINGS, TENANT};
+use crate::tool::{BUILT_IN, Rule, SETTINGS, TENANT};
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -43,11 +43,7 @@ impl Offer<'_> {
             (true, "A person reviews a call that breaks one of these:"),
         ] {
             let rules = tool.rules.iter().filter(|rule| rule.escalates == escalates);
-            let lines: String = rules
-                .map(|rule| {
-                    format!("\n- {}", rule.message.render_leniently(&mut self.machine_without_call()))
-                })
-                .collect();
+            let lines: String = rules.map(|rule| format!("\n- {}", self.told(rule))).collect();
             paragraphs.extend((!lines.is_empty()).then(|| format!("{heading}{lines}")));
         }
         if !tool.is_harmless() {
@@ -63,6 +59,12 @@ impl Offer<'_> {
         }
         paragraphs.retain(|paragraph| !paragraph.is_empty());
         paragraphs.join("\n\n")
+    }
+
+    fn told(&self, rule: &Rule) -> String {
+        rule.description
+            .clone()
+            .unwrap_or_else(|| rule.message.render_leniently(&mut self.machine_without_call()))
     }
 
     /// Knows the tenant and its settings. Reading anything else is an error.

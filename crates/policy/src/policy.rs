@@ -86,7 +86,7 @@ impl Policy {
             }
             _ => {
                 let names = self.offers(tenant).take(MOST_SUGGESTED).map(|offer| offer.tool.name.as_str());
-                format!("There is no such tool: {}", suggest(name, names))
+                format!("There is no such tool ({}).", suggest(name, names))
             }
         };
         Err(Denial::new(Code::UnknownTool, Layer::Schema, message))

@@ -95,7 +95,7 @@ fn bare_reference() -> Value {
 
 fn compile(node: Option<&Node>, schema: &Value, report: &mut Report) -> Option<Validator> {
     if let Some(node) = node {
-        check_keywords(node, report);
+        check_keywords(node, true, report);
     }
     let built = jsonschema::options()
         .with_draft(Draft::Draft202012)
@@ -115,7 +115,7 @@ fn invalid(schema: &Node, error: &ValidationError<'_>) -> Mistake {
 }
 
 /// JSON Schema ignores a keyword that it does not know, so a misspelt `maxLength` would limit nothing.
-fn check_keywords(schema: &Node, report: &mut Report) {
+fn check_keywords(schema: &Node, is_whole: bool, report: &mut Report) {
     let known = || PLAIN.into_iter().chain(MEMBERS).chain(IN_PLACE).chain(DEFINITIONS).chain(TESTS);
     let Kind::Map(entries) = &schema.kind else { return };
     for (key, value) in entries.iter() {
@@ -123,6 +123,32 @@ fn check_keywords(schema: &Node, report: &mut Report) {
             "$ref" if !value.name().starts_with('#') => {
                 report
                     .error(value.mistake("a `$ref` can only point into this schema, as `#/$defs/name` does"));
+            }
+            // Such a call could never be made: the property is required, and refused as undeclared.
+            "required"
+                if entries.iter().all(|(key, _)| {
+                    !IN_PLACE.contains(&key.name())
+                        && !key.name().ends_with("Properties")
+                        && key.name() != "$ref"
+                }) =>
+            {
+                let declared = schema
+                    .get("properties")
+                    .filter(|_| is_whole)
+                    .and_then(|properties| properties.entries().ok());
+                let names: Vec<_> = declared.into_iter().flatten().map(|(name, _)| name.name()).collect();
+                for name in value
+                    .one_or_many()
+                    .iter()
+                    .filter(|name| declared.is_some() && !names.contains(&name.name()))
+                {
+                    report.error(Mistake::unknown(
+                        &name.span,
+                        "property",
+                        name.written(),
+                        names.iter().copied(),
+                    ));
+                }
             }
             "type" => {
                 let types = ["object", "array", "string", "integer", "number", "boolean", "null"];
@@ -136,10 +162,13 @@ fn check_keywords(schema: &Node, report: &mut Report) {
                     .entries()
                     .unwrap_or_default()
                     .iter()
-                    .for_each(|(_, inner)| check_keywords(inner, report));
+                    .for_each(|(_, inner)| check_keywords(inner, MEMBERS.contains(&name), report));
             }
             name if known().any(|keyword| keyword == name) => {
-                value.one_or_many().iter().for_each(|inner| check_keywords(inner, report));
+                value
+                    .one_or_many()
+                    .iter()
+                    .for_each(|inner| check_keywords(inner, MEMBERS.contains(&name), report));
             }
             name => report.error(Mistake::unknown(&key.span, "schema keyword", name, known())),
         }

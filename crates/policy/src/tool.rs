@@ -22,6 +22,8 @@ pub struct Tool {
     pub name: Name,
     pub effect: Effect,
     pub is_repeatable: bool,
+    /// `scope: tenant`: any customer may use it.
+    pub(crate) is_tenant_wide: bool,
     pub(crate) description: String,
     /// A digest of everything that the policy says about the tool.
     pub(crate) definition: Digest,
@@ -67,6 +69,8 @@ pub(crate) struct Rule {
     pub name: Name,
     pub require: Expr,
     pub message: Template,
+    /// What the model is told beforehand, where the message makes sense only with a call's values in it.
+    pub description: Option<String>,
     /// `else: person`.
     pub escalates: bool,
 }
@@ -100,23 +104,23 @@ pub(crate) struct Reconcile {
 pub(crate) struct FieldPath(pub Vec<Name>);
 
 impl FieldPath {
-    /// Whether every record in `value` names `subject` at this path.
-    pub fn names(&self, value: &Val, subject: &Subject) -> bool {
-        fn walk(path: &[Name], value: &Val, subject: &Subject) -> bool {
+    /// How many records `value` holds, if every one of them names `subject` at this path.
+    pub fn count_owned(&self, value: &Val, subject: Option<&Subject>) -> Option<usize> {
+        fn walk(path: &[Name], value: &Val, subject: &Subject) -> Option<usize> {
             match (path, value) {
                 // At the end of the path, a list is the record's several owners.
-                ([], Val::List(owners)) => owners.iter().any(|owner| walk(path, owner, subject)),
+                ([], Val::List(owners)) => owners.iter().find_map(|owner| walk(path, owner, subject)),
                 ([], Val::Text(_) | Val::Number(_)) => {
-                    value.scalar_text().is_ok_and(|owner| owner == subject.as_str())
+                    (value.scalar_text().ok()? == subject.as_str()).then_some(1)
                 }
-                ([_, ..], Val::List(records)) => records.iter().all(|record| walk(path, record, subject)),
-                ([field, rest @ ..], Val::Map(map)) => {
-                    map.get(field).is_some_and(|inner| walk(rest, inner, subject))
+                ([_, ..], Val::List(records)) => {
+                    records.iter().map(|record| walk(path, record, subject)).sum()
                 }
-                _ => false,
+                ([field, rest @ ..], Val::Map(map)) => walk(rest, map.get(field)?, subject),
+                _ => None,
             }
         }
-        walk(&self.0, value, subject)
+        walk(&self.0, value, subject?)
     }
 
     pub fn subject_in(&self, record: &Val) -> Option<Subject> {

@@ -1,6 +1,8 @@
 //! Schemas, facts, requests and hashes, without a gateway around them.
 #![cfg(test)]
 
+use std::time::Duration;
+
 use checkrein_core::action::{Code, Verdict};
 use checkrein_core::{ActionId, RunId, TenantId, ThreadId, Timestamp, json};
 use checkrein_policy::{Answer, Context, Policy, load};
@@ -15,6 +17,15 @@ fn policy(tool: &str) -> Policy {
 
 /// The verdict, and the paths that were looked up at each stage.
 fn decide(policy: &Policy, arguments: &Value, records: &Value) -> (Verdict, Vec<Vec<String>>) {
+    decide_after(Duration::ZERO, policy, arguments, records)
+}
+
+fn decide_after(
+    wait: Duration,
+    policy: &Policy,
+    arguments: &Value,
+    records: &Value,
+) -> (Verdict, Vec<Vec<String>>) {
     let (tenant, now, subject) =
         (TenantId::DEFAULT, Timestamp::from_millis(1), "customer-1".parse().unwrap());
     let (action, run) = (ActionId::new(now, 1), RunId::new(now, 1));
@@ -25,7 +36,7 @@ fn decide(policy: &Policy, arguments: &Value, records: &Value) -> (Verdict, Vec<
         subject: Some(&subject),
         attributes: None,
         history: &[],
-        now,
+        now: now + wait,
     };
     let mut evaluation =
         policy.offer(&tenant, "tool").unwrap().evaluate(&context, json::raw(arguments).unwrap());
@@ -180,4 +191,73 @@ fn any_denial_wins_and_only_true_passes() {
     assert_eq!(outcome("false", "false"), Err(Code::Rule));
     assert_eq!(outcome("true", "[true][0] ? 1 : 0"), Err(Code::Rule));
     assert_eq!(outcome("1 / 0 > 0", "true"), Err(Code::RuleError));
+}
+
+#[test]
+fn an_owner_check_that_was_skipped_or_met_nothing_does_not_let_a_call_through() {
+    let records = json!({ "/own": [{ "customer_id": "customer-1" }], "/none": [] });
+    for (fact, passes) in [
+        ("get: /own", true),
+        ("get: /absent, optional: true", true),
+        ("get: /none", false),
+        ("get: /own, when: 'false'", false),
+        ("get: /own, for_each: '[]'", false),
+    ] {
+        let tool = format!(
+            " {{ execute: {{ backend: shop, post: /x }}, facts: {{ mine: {{ backend: shop, owner: customer_id, {fact} }} }} }}"
+        );
+        assert_eq!(decide(&policy(&tool), &json!({}), &records).0.plan.is_ok(), passes, "{fact}");
+    }
+}
+
+#[test]
+fn a_result_is_shown_only_if_all_of_it_is_the_subjects() {
+    let policy = policy(" { effect: read, execute: { backend: shop, get: /x, owner: orders.customer_id } }");
+    let (tenant, subject) = (TenantId::DEFAULT, "7".parse().unwrap());
+    let offer = policy.offer(&tenant, "tool").unwrap();
+    for (result, is_shown) in [
+        (r#"{"orders": [{"customer_id": 7}, {"customer_id": ["8", "7"]}]}"#, true),
+        ("[]", true),
+        (r#"{"orders": [{"customer_id": 7}, {"customer_id": 8}]}"#, false),
+        (r#"{"orders": [{"customer_id": 7}, {}]}"#, false),
+        (r#"{"orders": [], "address": "someone else's"}"#, false),
+        (r#"{"orders": {"customer_id": 8, "customer_id": 7}}"#, false),
+    ] {
+        assert_eq!(offer.admit_result(result.as_bytes(), Some(&subject)).is_ok(), is_shown, "{result}");
+    }
+}
+
+#[test]
+fn a_recheck_runs_the_rules_at_its_own_time_and_hashes_the_values_of_the_proposal() {
+    let policy = policy(
+        "
+    scope: tenant
+    let: { age: hours_since(0) }
+    rules: [{ name: fresh, require: age < 2 }]
+    approval: { show: { Age: age } }
+    execute: { backend: shop, post: /x, body: { at: '{now}' } }",
+    );
+    let [proposed, soon, late] =
+        [0, 1, 3].map(|hours| decide_after(Duration::from_hours(hours), &policy, &json!({}), &json!({})).0);
+    assert_eq!((soon.plan.is_ok(), soon.hash), (true, proposed.hash));
+    assert_eq!(late.plan.unwrap_err().code, Code::Rule);
+}
+
+#[test]
+fn proof_of_identity_has_to_reach_the_backend() {
+    let loads = |request: &str| {
+        let text = format!(
+            "version: 1
+backends: {{ shop: {{ type: mock }} }}
+tools:
+  verify:
+    effect: read
+    arguments: {{ required: [phone, code], properties: {{ phone: {{}}, code: {{}} }} }}
+    identifies: {{ subject: id, proof: code }}
+    execute: {{ backend: shop, {request} }}"
+        );
+        load("checkrein.yaml", &text, &|_| None).is_ok()
+    };
+    assert!(loads("post: /verify") && loads("get: '/users/{args.phone}?code={args.code}'"));
+    assert!(!loads("get: '/users/{args.phone}'") && !loads("post: /verify, body: { phone: '{args.phone}' }"));
 }

@@ -98,7 +98,17 @@ fn each_kind_of_mistake_is_named() {
         (", owner: customer_id", "", "nothing ties `refund` to the run's customer"),
         ("backend: shop, post", "backend: shp, post", "unknown backend `shp`"),
         ("refunds\" }", "refunds\", body: { sum: args.amount } }", "this would be sent as it is written"),
-        ("refunds\" }", "refunds\", body: { at: \"{now}\" } }", "`now` cannot be used here"),
+        ("[payment_id, amount]", "[payment_id, amout]", "unknown property `amout`"),
+        ("get: \"/{tenant}/payments", "delete: \"/{tenant}/payments", "its method is `get` or `post`"),
+        ("{args.payment_id}", "${args.payment_id}", "would put a `$` into the path"),
+        ("role: finance", "by: subject, count: 2", "the customer is one person"),
+        ("<= left", "<= len(left)", "did you mean `size`?"),
+        (
+            "    let:\n",
+            "    let:\n      rows: { a: { x: 1 } }\n      cell: rows[args.payment_id].y\n",
+            "unknown key `y`",
+        ),
+        ("    let:", "\u{a0}   let:", "23:1: this is a no-break space"),
         ("refunds/{action.id}", "refunds?key={action.id}", "would not prove that the call took effect"),
         ("role: finance", "role: app", "the role `app` cannot approve"),
         (

@@ -16,6 +16,7 @@ mod writer;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 
 use checkrein_core::ledger::{Address, Books, Key};
 use checkrein_core::{Stop, TenantId, Timestamp, Txn};
@@ -63,18 +64,33 @@ pub fn is_postgres(location: &str) -> bool {
 
 #[derive(Clone)]
 pub struct Store {
+    reader: Arc<dyn Reader>,
     /// One for each writer. A tenant always uses the same one, so its commands keep their order.
     queues: Arc<[mpsc::Sender<Box<dyn Job>>]>,
-    reader: Arc<dyn Reader>,
     outlet: Arc<Outlet>,
     is_shared: bool,
+    /// Dropped last, when the closed queue has told the writer to finish.
+    _thread: Arc<WriterThread>,
+}
+
+/// Waits for SQLite's writer to close the file, which folds the log into it.
+struct WriterThread(Option<JoinHandle<()>>);
+
+impl Drop for WriterThread {
+    fn drop(&mut self) {
+        if let Some(thread) =
+            self.0.take().filter(|thread| thread.thread().id() != std::thread::current().id())
+        {
+            drop(thread.join());
+        }
+    }
 }
 
 impl Store {
     /// Opens a SQLite file or a `postgres://` URL, and brings its tables up to date.
     pub async fn open(location: &str, options: impl Into<Options>) -> Result<Self, Error> {
         let (options, outlet, is_shared) = (options.into(), Arc::<Outlet>::default(), is_postgres(location));
-        let mut queues = Vec::new();
+        let (mut queues, mut thread) = (Vec::new(), None);
         let mut new_queue = || {
             let (queue, jobs) = mpsc::channel(QUEUE_LEN);
             queues.push(queue);
@@ -99,11 +115,15 @@ impl Store {
             } else {
                 // SQLite blocks its thread while it flushes.
                 let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
-                std::thread::Builder::new().name("writer".into()).spawn(move || runtime.block_on(writing))?;
+                thread = Some(
+                    std::thread::Builder::new()
+                        .name("writer".into())
+                        .spawn(move || runtime.block_on(writing))?,
+                );
             }
             Arc::new(reader)
         };
-        Ok(Self { queues: queues.into(), reader, outlet, is_shared })
+        Ok(Self { queues: queues.into(), reader, outlet, is_shared, _thread: Arc::new(WriterThread(thread)) })
     }
 
     /// Whether other gateways may be writing too. [`on_commit`](Self::on_commit) does not hear of their commits.

@@ -28,7 +28,7 @@ fn row(tool: &Exposure) -> [String; 6] {
     let ceilings = |ceilings: &[Ceiling]| match ceilings {
         _ if tool.with_person.is_empty() => "-".into(),
         [] => "0".into(),
-        some => some.iter().map(Ceiling::to_string).collect::<Vec<_>>().join("; "),
+        some => some.iter().map(Ceiling::to_string).collect::<Vec<_>>().join(" and "),
     };
     let tenants = match tool.tenants.as_deref() {
         None => "any".into(),

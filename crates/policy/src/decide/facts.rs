@@ -26,6 +26,8 @@ pub enum Answer<B> {
 pub(super) struct Progress {
     /// How many stages have been answered.
     done: usize,
+    /// Whether an owner check has passed on something. One that was skipped, or met an empty list, proves nothing.
+    pub is_tied: bool,
     /// For each fact of the current stage, which of the lookups it takes. `None` if its `when` is false.
     asked: Vec<Option<Vec<usize>>>,
 }
@@ -104,7 +106,10 @@ impl Evaluation<'_> {
             for index in indexes.iter().flatten() {
                 let answer = answers.get(*index).ok_or_else(|| unavailable(fact, "no answer"));
                 match answer.and_then(|answer| self.admit(fact, answer)) {
-                    Ok(record) => records.push(record),
+                    Ok((record, is_tied)) => {
+                        self.facts.is_tied |= is_tied;
+                        records.push(record);
+                    }
                     Err(denial) => refusals.push((fact.owner.is_none(), denial)),
                 }
             }
@@ -122,7 +127,8 @@ impl Evaluation<'_> {
         Ok(())
     }
 
-    fn admit(&self, fact: &Fact, answer: &Answer<impl AsRef<[u8]>>) -> Result<Val, Denial> {
+    /// The record, and whether it shows that the call is about nobody but the subject.
+    fn admit(&self, fact: &Fact, answer: &Answer<impl AsRef<[u8]>>) -> Result<(Val, bool), Denial> {
         let record = match answer {
             Answer::Found(body) => serde_json::from_slice(body.as_ref())
                 .map_err(|_| unavailable(fact, "the answer is not valid JSON"))?,
@@ -131,23 +137,24 @@ impl Evaluation<'_> {
         };
         if record == Val::Null {
             return match (fact.is_optional, &fact.owner) {
-                (true, _) => Ok(Val::Null),
+                (true, owner) => Ok((Val::Null, owner.is_some())),
                 (false, Some(_)) => Err(Denial::not_found()),
                 (false, None) => {
                     Err(Denial::new(Code::NotFound, Layer::Facts, format!("`{}` was not found.", fact.name)))
                 }
             };
         }
-        if let Some(owner) = &fact.owner
-            && !self.subject.as_ref().is_some_and(|subject| owner.names(&record, subject))
-        {
-            return Err(Denial::not_found());
-        }
+        let is_tied = match &fact.owner {
+            Some(owner) => {
+                owner.count_owned(&record, self.subject.as_ref()).ok_or_else(Denial::not_found)? > 0
+            }
+            None => false,
+        };
         let fault = fact
             .schema
             .as_ref()
             .and_then(|schema| schema.fault(&serde_json::to_value(&record).unwrap_or_default()));
-        fault.map_or(Ok(record), |fault| {
+        fault.map_or(Ok((record, is_tied)), |fault| {
             Err(unavailable(fact, &format!("the answer does not fit its schema: {fault}")))
         })
     }

@@ -21,6 +21,7 @@ use serde_json::Value;
 use crate::Offer;
 use crate::expr::{Expr, Fault, Machine, Slot, Val};
 use crate::request::{RequestPlan, Unbuildable};
+use crate::tool::{BUILT_IN, NOW};
 
 const LONGEST_MESSAGE: usize = 2000;
 
@@ -145,7 +146,10 @@ impl<'p> Offer<'p> {
             return Ok(None);
         }
         let result: Val = serde_json::from_slice(body).map_err(|_| Unreadable::NotJson)?;
-        if owner.as_ref().is_some_and(|owner| !subject.is_some_and(|subject| owner.names(&result, subject))) {
+        // An empty list gives nothing away, but whatever stands beside an empty list in a record might.
+        let is_empty_list = result.as_list().is_ok_and(<[Val]>::is_empty);
+        let is_theirs = |count| count > 0 || is_empty_list;
+        if owner.as_ref().is_some_and(|owner| !owner.count_owned(&result, subject).is_some_and(is_theirs)) {
             return Err(Unreadable::NotTheirs);
         }
         identifies.as_ref().map(|path| path.subject_in(&result).ok_or(Unreadable::NotTheirs)).transpose()
@@ -189,10 +193,20 @@ impl Evaluation<'_> {
         if tool.result_owner.is_some() && self.subject.is_none() {
             return Err(facts::no_subject());
         }
+        if !(self.facts.is_tied || tool.is_tenant_wide || tool.result_owner.is_some() || tool.identifies()) {
+            return Err(Denial::not_found());
+        }
+        let ruled = self.rules();
+        let waiver = ruled
+            .as_ref()
+            .ok()
+            .filter(|(escalated_by, _)| escalated_by.is_empty())
+            .and_then(|_| self.waiver());
+        self.turn_back_clock();
         // A denied action shows its amount too, but a rule's message is the more useful of the two refusals.
         let amount = self.amount();
         self.amount = amount.clone().unwrap_or_default();
-        let (escalated_by, escalation) = self.rules()?;
+        let (escalated_by, escalation) = ruled?;
         amount?;
 
         let call = self.call(&tool.execute, &[self.action_val(&self.action.to_string())])?;
@@ -215,7 +229,7 @@ impl Evaluation<'_> {
                 .map(|expr| self.key("`once_per`", &["once", &tool.name], expr))
                 .transpose()?,
             expires: tool.approval.expires.unwrap_or(self.offer.profile.limits.approval_expires),
-            waiver: if escalated_by.is_empty() { self.waiver() } else { None },
+            waiver,
             needs: Requirement {
                 role: tool.approval.role.clone(),
                 count: if by_subject { 1 } else { tool.approval.count },
@@ -225,6 +239,21 @@ impl Evaluation<'_> {
             escalation,
         };
         Ok((plan, hash))
+    }
+
+    /// Rules see the present. What an approval covers is computed as of the proposal, which the action's id dates:
+    /// a value that followed the clock would never match its own hash.
+    fn turn_back_clock(&mut self) {
+        let proposed_at = Timestamp::from(self.action).into();
+        if self.machine.set_now(proposed_at) {
+            self.machine.slots[NOW] = Slot::Ready(Val::Time(proposed_at));
+            let tool = self.offer.tool;
+            for (slot, (name, expr)) in self.machine.slots[BUILT_IN.len()..].iter_mut().zip(&tool.slots) {
+                if let Some(expr) = expr {
+                    *slot = Slot::Deferred(name, expr);
+                }
+            }
+        }
     }
 
     /// The names and messages of the rules that ask for a person.
@@ -315,8 +344,9 @@ impl Evaluation<'_> {
             plan.build(&mut self.machine, locals, &self.arguments).map_err(|error| match error {
                 Unbuildable::Fault(fault) => unevaluable("a request", &fault),
                 Unbuildable::BadValue(name) => {
-                    let message =
-                        format!("`{name}` is empty, too long, or holds `.` or `..` as a path segment.");
+                    let message = format!(
+                        "A value (`{name}`) is empty, too long, or has `.` or `..` as a path segment."
+                    );
                     Denial::new(Code::InvalidArguments, Layer::Schema, message)
                 }
             })?;

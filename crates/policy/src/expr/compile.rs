@@ -75,6 +75,17 @@ const FOLDS: [(&str, Fold); 11] = [
     ("sortBy", Fold::SortBy),
 ];
 
+/// What other languages call some of our functions.
+const FOREIGN_NAMES: [(&str, &str); 7] = [
+    ("len", "size"),
+    ("length", "size"),
+    ("any", "exists"),
+    ("some", "exists"),
+    ("every", "all"),
+    ("includes", "contains"),
+    ("str", "string"),
+];
+
 /// Resolves the names that an expression does not bind itself.
 pub(crate) trait Names {
     /// `field` is the field that the expression reads straight away, if it reads one.
@@ -114,8 +125,13 @@ fn syntax_mistake(source: &str, span: &Span, errors: &cel::ParseErrors) -> Mista
         "" => "the expression ends too early".into(),
         _ => format!("the expression cannot go on with `{token:.40}`"),
     };
-    let help =
-        "the operators are `&&`, `||`, `!`, `==`, `!=`, `<`, `<=`, `>`, `>=`, `in`, `? :` and arithmetic";
+    let follows_digit = line[..line.len() - rest.len()].ends_with(|last: char| last.is_ascii_digit());
+    let help = match follows_digit && token.starts_with(char::is_alphabetic) {
+        true => "a number has no unit; a length of time is written `duration('24h')`",
+        false => {
+            "the operators are `&&`, `||`, `!`, `==`, `!=`, `<`, `<=`, `>`, `>=`, `in`, `? :` and arithmetic"
+        }
+    };
     Mistake::new(span, message).at(token).help(help)
 }
 
@@ -270,7 +286,7 @@ impl Compiler<'_> {
             }
             (Binary::In, Some(literal), _) => right_shape.item().admit(literal, self.span)?,
             (Binary::Index, _, Some(Val::Text(key))) => shape = left_shape.field(key, self.span)?,
-            (Binary::Index, ..) => shape = left_shape.item(),
+            (Binary::Index, ..) => shape = left_shape.any_member(),
             _ => {}
         }
         Ok((Expr::Binary(binary, Box::new([left, right])), shape))
@@ -281,7 +297,11 @@ impl Compiler<'_> {
         else {
             let functions = FUNCTIONS.iter().copied().flatten().map(|function| function.name);
             let known = functions.chain(FOLDS.map(|(name, _)| name)).chain(["has", "matches"]);
-            return Err(Mistake::unknown(self.span, "function", name, known));
+            let unknown = Mistake::unknown(self.span, "function", name, known);
+            return Err(match FOREIGN_NAMES.iter().find(|(foreign, _)| *foreign == name) {
+                Some((_, ours)) => unknown.help(format!("did you mean `{ours}`?")),
+                None => unknown,
+            });
         };
         if !function.arity().contains(&args.len()) {
             let help =

@@ -53,6 +53,13 @@ fn number(value: impl Into<Decimal>) -> Val {
     Val::Number(value.into())
 }
 
+/// Whether it is a string that starts as `2027-01-31` does.
+pub(super) fn is_date(value: &Val) -> bool {
+    let fits = |(byte, form): (&u8, u8)| if form == b'-' { *byte == b'-' } else { byte.is_ascii_digit() };
+    let start = value.as_text().ok().and_then(|text| text.as_bytes().get(..10));
+    start.is_some_and(|start| start.iter().zip(*b"0000-00-00").all(fits))
+}
+
 pub(super) fn time(machine: &Machine<'_>, value: &Val) -> Result<Timestamp, Fault> {
     time_in(value, &machine.zone)
 }

@@ -52,6 +52,11 @@ impl<'p> Machine<'p> {
         self.now.map(Val::Time).ok_or_else(no_call)
     }
 
+    /// True if that is another time than before.
+    pub fn set_now(&mut self, now: jiff::Timestamp) -> bool {
+        self.now.replace(now) != Some(now)
+    }
+
     pub fn spend(&mut self, steps: usize) -> Result<(), Fault> {
         let left = self.fuel.checked_sub(steps);
         self.fuel = left.unwrap_or(0);
@@ -113,9 +118,10 @@ impl<'p> Machine<'p> {
             Expr::Slot(index) => self.slot(*index)?,
             Expr::Local(index) => self.locals[*index].clone(),
             Expr::Field(base, name) => match self.eval(base)? {
-                Val::Map(map) => {
-                    map.get(name).cloned().ok_or_else(|| Fault(format!("there is no field `{name}`")))?
-                }
+                Val::Map(map) => map
+                    .get(name)
+                    .cloned()
+                    .ok_or_else(|| Fault(format!("there is no field `{name}` (`has` tests for one)")))?,
                 other => return Err(Fault(format!("{} has no field `{name}`", other.type_name()))),
             },
             Expr::Has(base, name) => match self.eval(base)? {

@@ -72,20 +72,12 @@ const NUMBERS: &[Function] = &[
         let product = args[0].as_number()?.checked_mul(args[1].as_number()?).ok_or_else(Fault::overflow)?;
         Ok((product / Decimal::ONE_HUNDRED).into())
     }),
-    function("to_minor", "major, currency", |_, args| {
-        let minor =
-            args[0].to_number()?.checked_mul(currency(&args[1])?.scale()).ok_or_else(Fault::overflow)?;
-        Ok(minor.round_dp_with_strategy(0, RoundingStrategy::MidpointAwayFromZero).into())
-    }),
+    function("to_minor", "major, currency", |_, args| Ok(to_minor(args)?.into())),
     function("to_major", "minor, currency", |_, args| {
         Ok((args[0].to_number()? / currency(&args[1])?.scale()).into())
     }),
-    function("money", "minor, currency", |_, args| {
-        let minor = args[0].to_number()?;
-        let money =
-            Money::from_minor(minor.abs(), currency(&args[1])?).map_err(|error| Fault(error.to_string()))?;
-        Ok(format!("{}{money}", if minor < Decimal::ZERO { "-" } else { "" }).into())
-    }),
+    function("money", "minor, currency", |_, args| money(args[0].to_number()?, &args[1])),
+    function("money_major", "major, currency", |_, args| money(to_minor(args)?, &args[1])),
     function("sum", "list", |_, args| sum(args[0].as_list()?)),
     function("min", "list_or_value, value?, value?", |machine, args| extreme(machine, args, false)),
     function("max", "list_or_value, value?, value?", |machine, args| extreme(machine, args, true)),
@@ -128,14 +120,12 @@ const COLLECTIONS: &[Function] = &[
         let keyed = items.iter().zip(identities(machine, items)?);
         Ok(keyed.filter_map(|(item, key)| seen.insert(key).then(|| item.clone())).collect())
     }),
-    // Counts repeats: an order with one lamp does not contain two.
+    // These two count repeats: an order with one lamp does not contain two.
     function("contains_all", "list, list", |machine, args| {
-        let mut stock = HashMap::<_, usize>::new();
-        for key in identities(machine, args[0].as_list()?)? {
-            *stock.entry(key).or_default() += 1;
-        }
-        let take = |key| stock.get_mut(&key).filter(|left| **left > 0).map(|left| *left -= 1).is_some();
-        Ok(identities(machine, args[1].as_list()?)?.into_iter().all(take).into())
+        Ok(without(machine, &args[1], &args[0])?.is_empty().into())
+    }),
+    function("without", "list, list", |machine, args| {
+        Ok(Val::List(without(machine, &args[0], &args[1])?.into()))
     }),
     function("contains", "string_list_or_map, value", |machine, args| match &args[0] {
         Val::Text(text) => Ok(text.contains(args[1].as_text()?).into()),
@@ -197,6 +187,32 @@ fn currency(code: &Val) -> Result<Currency, Fault> {
     code.as_text()?.parse().map_err(|error| Fault(format!("{error}")))
 }
 
+fn to_minor(major_and_code: &[Val]) -> Result<Decimal, Fault> {
+    let minor = major_and_code[0].to_number()?.checked_mul(currency(&major_and_code[1])?.scale());
+    Ok(minor.ok_or_else(Fault::overflow)?.round_dp_with_strategy(0, RoundingStrategy::MidpointAwayFromZero))
+}
+
+fn money(minor: Decimal, code: &Val) -> Result<Val, Fault> {
+    let money = Money::from_minor(minor.abs(), currency(code)?).map_err(|error| Fault(error.to_string()))?;
+    Ok(format!("{}{money}", if minor < Decimal::ZERO { "-" } else { "" }).into())
+}
+
+/// `items`, less one for each of `removed`.
+fn without(machine: &mut Machine<'_>, items: &Val, removed: &Val) -> Result<Vec<Val>, Fault> {
+    let (items, mut counts) = (items.as_list()?, HashMap::<_, usize>::new());
+    for key in identities(machine, removed.as_list()?)? {
+        *counts.entry(key).or_default() += 1;
+    }
+    let mut stays =
+        |key: &String| counts.get_mut(key).filter(|left| **left > 0).map(|left| *left -= 1).is_none();
+    Ok(items
+        .iter()
+        .zip(identities(machine, items)?)
+        .filter(|(_, key)| stays(key))
+        .map(|(item, _)| item.clone())
+        .collect())
+}
+
 pub(super) fn sum(values: &[Val]) -> Result<Val, Fault> {
     let add = |total: Decimal, value: &Val| total.checked_add(value.as_number()?).ok_or_else(Fault::overflow);
     values.iter().try_fold(Decimal::ZERO, add).map(Val::Number)
@@ -223,6 +239,11 @@ fn identities(machine: &mut Machine<'_>, items: &[Val]) -> Result<Vec<String>, F
 }
 
 pub(super) fn sort_by(machine: &mut Machine<'_>, items: &[Val], keys: &[Val]) -> Result<Val, Fault> {
+    if keys.iter().any(dates::is_date) {
+        let times =
+            keys.iter().map(|key| dates::time(machine, key).map(Val::Time)).collect::<Result<Vec<_>, _>>()?;
+        return sort_by(machine, items, &times);
+    }
     // Keys of one type have a total order, which the sort relies on.
     if let Some(first) = keys.first()
         && let Some(other) = keys.iter().find(|key| key.type_name() != first.type_name())

@@ -119,7 +119,10 @@ pub(super) fn compare(machine: &mut Machine<'_>, left: &Val, right: &Val) -> Res
     match (left, right) {
         (Val::Number(a), Val::Number(b)) => Ok(a.cmp(b)),
         (Val::Span(a), Val::Span(b)) => Ok(a.cmp(b)),
-        (Val::Text(a), Val::Text(b)) => machine.spend_bytes(a.len().min(b.len())).map(|()| a.cmp(b)),
+        // As text, "2027-01-02T01:00:00+03:00" would come after "2027-01-01T23:00:00Z", and "tomorrow" after both.
+        (Val::Text(a), Val::Text(b)) if !dates::is_date(left) && !dates::is_date(right) => {
+            machine.spend_bytes(a.len().min(b.len())).map(|()| a.cmp(b))
+        }
         (Val::Time(_) | Val::Text(_), Val::Time(_) | Val::Text(_)) => {
             Ok(dates::time(machine, left)?.cmp(&dates::time(machine, right)?))
         }

@@ -46,6 +46,17 @@ impl Shape {
         if let Self::List(item) = self { Self::clone(item) } else { Self::Any }
     }
 
+    /// What an index that is known only at run time can pick: for a table of rows, a row with any of their keys.
+    pub fn any_member(&self) -> Self {
+        let Self::Record(noun, rows) = self else { return self.item() };
+        let mut keys = BTreeMap::new();
+        for row in rows.values() {
+            let Self::Record(_, fields) = row else { return Self::Any };
+            keys.extend(fields.keys().map(|key| (key.clone(), Self::Any)));
+        }
+        if keys.is_empty() { Self::Any } else { Self::Record(noun, Rc::new(keys)) }
+    }
+
     pub fn field(&self, name: &str, span: &Span) -> Result<Self, Mistake> {
         let no_fields = |what| Mistake::new(span, format!("{what} has no field `{name}`")).at(name);
         match self {

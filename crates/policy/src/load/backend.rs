@@ -98,7 +98,7 @@ fn header(key: &Node, value: &Node) -> Result<(HeaderName, String), Mistake> {
     }
     let text = value.words()?;
     HeaderValue::from_str(text)
-        .map_err(|_| value.mistake("a header's value cannot hold a line break or a control character"))?;
+        .map_err(|_| value.mistake("a header's value can hold only printable ASCII characters"))?;
     if value.written().replace("${", "").replace(TENANT, "").contains('{') {
         return Err(value.mistake("only `{tenant}` and `${NAME}` are filled in here"));
     }
@@ -144,7 +144,8 @@ pub(super) fn report_idle_caps(
     for (index, ((_, node), backend)) in nodes.iter().zip(backends).enumerate() {
         let paying: Vec<_> =
             tools.values().filter(|tool| tool.execute.backend == index && tool.amount.is_some()).collect();
-        for (cap, node) in backend.caps.iter().zip(node.get("caps").map_or(&[][..], Node::one_or_many)) {
+        let cap_nodes = node.get("caps").map_or(&[][..], Node::one_or_many);
+        for (cap, node) in backend.caps.iter().zip(cap_nodes) {
             if !paying.iter().any(|tool| cap.covers(&tool.name)) {
                 let help = "give an `amount` to each tool that moves money through this backend";
                 report.warn(
@@ -152,6 +153,15 @@ pub(super) fn report_idle_caps(
                         .help(help),
                 );
             }
+        }
+        let uncapped = paying.iter().filter(|tool| !backend.caps.iter().any(|cap| cap.covers(&tool.name)));
+        for (tool, node) in uncapped.filter_map(|tool| Some((tool, cap_nodes.first()?))) {
+            report.warn(
+                node.mistake(format!(
+                    "`{}` moves money through this backend, and no cap covers it",
+                    tool.name
+                )),
+            );
         }
     }
 }

@@ -1,3 +1,5 @@
+use checkrein_core::action::Method;
+
 use super::request::REQUEST_KEYS;
 use super::scope::Scope;
 use crate::expr::Shape;
@@ -33,6 +35,11 @@ impl Scope<'_> {
         let owner = fields.read("owner", self.report, |owner| field_path(owner, &record));
         let is_optional = fields.read("optional", self.report, Node::flag).unwrap_or(false);
         let request = self.request(&fields, &locals)?;
+        if !matches!(request.method, Method::Get | Method::Post) {
+            self.report.error(
+                key.mistake("a fact is looked up before anyone approves, so its method is `get` or `post`"),
+            );
+        }
         let for_each = for_each.flatten().map(|(list, _)| list);
         self.schedule(Fact {
             name: key.name().into(),

@@ -80,8 +80,9 @@ fn compile(root: &Node, report: &mut Report) -> Policy {
         tenants.extend(report.keep(key.parsed()).map(|id| (id, profile)));
     }
     Policy {
-        // Of the values and not the text, so comments and line endings make no new version.
-        version: Digest::of(root.to_written_json().to_string().as_bytes()).into(),
+        // Of the values and not the text, so comments and line endings make no new version. Addresses and
+        // credentials from the environment are left out: they are secret, or differ between gateways.
+        version: Digest::of(root.to_json_hiding(&["url", "headers"]).to_string().as_bytes()).into(),
         retention: fields
             .read("retention", report, |node| node.duration(TEN_YEARS))
             .unwrap_or(DEFAULT_RETENTION),

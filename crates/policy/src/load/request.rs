@@ -38,6 +38,10 @@ impl Scope<'_> {
 
     fn path(&mut self, node: &Node, locals: Locals<'_>) -> Option<Template> {
         let mut template = self.compile(node, locals, |compiler| match node.words()? {
+            path if path.contains("${") => Err(node
+                .mistake("this would put a `$` into the path")
+                .at("${")
+                .help("a value is written `{args.id}`")),
             path if path.starts_with('/') => compiler.template(path),
             _ => {
                 Err(node.mistake("a path starts with `/`").help("the address belongs in the backend's `url`"))

@@ -8,7 +8,7 @@ use super::library::{Entry, Library};
 use super::profile::table;
 use crate::expr::{Compiler, Expr, Names, Parsed, Shape};
 use crate::source::{Kind, Mistake, Node, Report, Span};
-use crate::tool::{BUILT_IN, Fact, NOW, RUN, Reads};
+use crate::tool::{BUILT_IN, Fact, RUN, Reads};
 
 /// Names that requests and `reconcile.when` bind.
 const RESERVED: [&str; 2] = ["action", "record"];
@@ -118,16 +118,6 @@ impl<'a> Scope<'a> {
         (value, std::mem::replace(&mut self.uses, outer))
     }
 
-    /// For what is hashed: a value that follows the clock would never match its own approval.
-    pub fn timeless<T>(&mut self, node: &Node, work: impl FnOnce(&mut Self) -> T) -> T {
-        let (value, uses) = self.tracking(work);
-        if uses.slots.contains(&NOW) {
-            let help = "the value would differ by the time of sending, and the approval would not cover it";
-            self.report.error(node.mistake("`now` cannot be used here").at("now").help(help));
-        }
-        value
-    }
-
     pub fn compile<T>(
         &mut self,
         node: &Node,
@@ -204,6 +194,11 @@ impl<'a> Scope<'a> {
             mistake.help(format!("list `{name}` under the `facts` of `{}`", self.tool))
         } else if self.args.field(name, span).is_ok() && matches!(self.args, Shape::Record(..)) {
             mistake.help(format!("did you mean `args.{name}`?"))
+        } else if self.library.run_shape.field(name, span).is_ok() {
+            mistake.help(format!("did you mean `run.{name}`?"))
+        } else if mistake.help.as_ref().is_some_and(|help| help.starts_with("expected")) {
+            let known = mistake.help.clone().unwrap_or_default();
+            mistake.help(format!("{known}; the word itself is written `'{name}'`"))
         } else {
             mistake
         }

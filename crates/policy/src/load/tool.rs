@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use checkrein_core::action::Effect;
+use checkrein_core::action::{Effect, Method};
 use checkrein_core::caps::Allowance;
 use checkrein_core::json::MAX_SAFE_INTEGER;
 use checkrein_core::{Currency, Digest, Money, Role};
@@ -12,6 +12,7 @@ use super::request::REQUEST_KEYS;
 use super::scope::Scope;
 use super::{TEN_YEARS, name_of};
 use crate::expr::{Expr, Parsed, Part, Shape, Template};
+use crate::request::Body;
 use crate::schema::Schema;
 use crate::source::{Fields, Mistake, Node, Report};
 use crate::tool::{Amount, Approval, Exception, FieldPath, Reconcile, Rule, Tool};
@@ -38,8 +39,8 @@ pub(super) fn load(
 
     let rules: Vec<_> = definition.rules.iter().filter_map(|rule| scope.rule(rule)).collect();
     let amount = fields.get("amount").and_then(|node| scope.amount(node));
-    let [resource, once_per] = ["resource", "once_per"]
-        .map(|key| fields.get(key).and_then(|node| scope.timeless(node, |scope| scope.expression(node))));
+    let [resource, once_per] =
+        ["resource", "once_per"].map(|key| fields.get(key).and_then(|node| scope.expression(node)));
     let approval = scope.approval(fields);
     let exception =
         fields.get("exception").and_then(|node| scope.exception(node, fields.get("amount").is_some()));
@@ -47,7 +48,7 @@ pub(super) fn load(
     let identifies = fields.get("identifies").and_then(|node| scope.identifies(node, arguments.as_ref()));
     let execute_node = scope.report.keep(fields.need("execute"))?;
     let execute_fields = execute_node.fields(&[&REQUEST_KEYS[..], &["owner"]].concat(), scope.report);
-    let execute = scope.timeless(execute_node, |scope| scope.request(&execute_fields, &[action()]));
+    let execute = scope.request(&execute_fields, &[action()]);
 
     let digest = digest(&definition, &scope);
     let Scope { slots, stages, reads, .. } = scope;
@@ -56,6 +57,9 @@ pub(super) fn load(
     };
     let tool = Tool {
         effect,
+        is_tenant_wide: fields
+            .read("scope", report, |node| node.keyword("scope", &["tenant"], |word| word))
+            .is_some(),
         is_repeatable: fields.read("repeatable", report, Node::flag).unwrap_or(false),
         description: fields.read("description", report, Node::text).unwrap_or_default().trim().into(),
         result_owner: execute_fields.read("owner", report, |node| field_path(node, &Shape::Any)),
@@ -108,12 +112,11 @@ fn digest(definition: &Definition, scope: &Scope<'_>) -> Digest {
 /// Keys that contradict each other, or that would silently do nothing.
 fn check_consistency(tool: &Tool, definition: &Definition, own: &Node, report: &mut Report) {
     let fields = &definition.fields;
-    let is_tenant_wide =
-        fields.read("scope", report, |node| node.keyword("scope", &["tenant"], |word| word)).is_some();
+
     let result_owner = fields.get("execute").and_then(|execute| execute.get("owner"));
     let has_owner =
         result_owner.is_some() || definition.facts.iter().any(|(_, fact)| fact.get("owner").is_some());
-    if !has_owner && !is_tenant_wide && fields.get("identifies").is_none() && fields.get("scope").is_none() {
+    if !has_owner && fields.get("identifies").is_none() && fields.get("scope").is_none() {
         let message = format!("nothing ties `{}` to the run's customer", tool.name);
         let help = "name an `owner` on a fact or on a read's `execute`, or say `scope: tenant` if any customer may use it";
         report.error(Mistake::new(&fields.span, message).help(help));
@@ -121,8 +124,27 @@ fn check_consistency(tool: &Tool, definition: &Definition, own: &Node, report: &
     let mut refuse = |node: Option<&Node>, message: &str| {
         node.into_iter().for_each(|node| report.error(node.mistake(message)))
     };
+    let approvers = fields.get("approval").and_then(|approval| approval.get("count"));
+    if tool.approval.by_subject && tool.approval.count > 1 && !tool.escalates() {
+        refuse(approvers, "the customer is one person, and no rule asks for anyone else");
+    }
+    let proof = fields.get("identifies").and_then(|identifies| identifies.get("proof"));
+    let is_sent = |proof: &&Node| {
+        let argument = format!("args.{}", proof.name().trim_start_matches("args."));
+        tool.requests().any(|request| matches!(request.body, Body::Arguments) || request.mentions(&argument))
+    };
+    refuse(
+        proof.filter(|proof| !is_sent(proof)),
+        "no request carries this argument, so the backend cannot check it",
+    );
     if tool.effect == Effect::Read {
-        for key in ["once_per", "reconcile", "resource", "repeatable"] {
+        if !matches!(tool.execute.method, Method::Get | Method::Post) {
+            refuse(
+                fields.get("effect"),
+                "a read runs unchecked and may be repeated, so its method is `get` or `post`",
+            );
+        }
+        for key in ["reconcile", "resource", "repeatable"] {
             refuse(own.get(key), &format!("a read changes nothing, so it has no `{key}`"));
         }
         refuse(fields.get("once_per"), "a read changes nothing, so it has no `once_per`");
@@ -145,7 +167,7 @@ impl Scope<'_> {
     fn rule(&mut self, (name, node): &Entry) -> Option<Rule> {
         let fields = Fields {
             span: name.span.clone(),
-            ..node.fields(&["name", "require", "message", "else"], self.report)
+            ..node.fields(&["name", "require", "message", "description", "else"], self.report)
         };
         let name = self.report.keep(name_of(name, "a rule"));
         let otherwise = fields
@@ -155,7 +177,14 @@ impl Scope<'_> {
             Some(node) => self.compile(node, &[], |compiler| compiler.template(node.words()?))?,
             None => Template { parts: vec![Part::Text(format!("The rule `{}` must hold.", name.as_ref()?))] },
         };
-        Some(Rule { name: name?, require: require?, message, escalates: otherwise == Some("person") })
+        let description = fields.read("description", self.report, Node::words).map(String::from);
+        Some(Rule {
+            description,
+            name: name?,
+            require: require?,
+            message,
+            escalates: otherwise == Some("person"),
+        })
     }
 
     fn amount(&mut self, node: &Node) -> Option<Amount> {
@@ -185,9 +214,10 @@ impl Scope<'_> {
         });
         let by = fields
             .read("by", self.report, |node| node.keyword("approver", &["role", "subject"], |word| word));
-        let show = fields.named("show", self.report).iter().filter_map(|(label, node)| {
-            Some((label.name().to_owned(), self.timeless(node, |scope| scope.expression(node))?))
-        });
+        let show = fields
+            .named("show", self.report)
+            .iter()
+            .filter_map(|(label, node)| Some((label.name().to_owned(), self.expression(node)?)));
         Approval {
             show: show.collect(),
             role: role.unwrap_or(Role::APPROVER),

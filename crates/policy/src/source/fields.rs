@@ -96,8 +96,15 @@ impl Node {
     /// Reads a mapping whose keys are `known`, and reports every other key.
     pub fn fields(&self, known: &[&str], report: &mut Report) -> Fields {
         let entries = report.keep(self.entries()).unwrap_or_default();
-        for (key, _) in entries.iter().filter(|(key, _)| !known.contains(&key.name())) {
-            report.error(Mistake::unknown(&key.span, "key", key.written(), known.iter().copied()));
+        for (key, value) in entries.iter().filter(|(key, _)| !known.contains(&key.name())) {
+            let unknown = Mistake::unknown(&key.span, "key", key.written(), known.iter().copied());
+            // Between `{` and `}` a comma ends the value, and the rest of the sentence becomes a key.
+            let is_cut_off = value.is_null() && key.name().contains([' ', '.', ')']);
+            report.error(if is_cut_off {
+                unknown.help("put quotes around a value that holds a comma")
+            } else {
+                unknown
+            });
         }
         Fields { entries: entries.to_vec(), span: self.span.clone() }
     }

@@ -44,6 +44,21 @@ pub(crate) fn parse(text: &str, environment: Environment<'_>, report: &mut Repor
         environment,
         report,
     };
+    // YAML takes a no-break space, as pasted from a web page, for part of a word, and fails somewhere else.
+    let mut starts = text.match_indices('\u{a0}').map(|(at, _)| at);
+    let is_structural = |at: &usize| {
+        let before = text[..*at].trim_end_matches(' ');
+        let key = before
+            .strip_suffix(':')
+            .map(|key| key.trim_end_matches(|letter: char| letter.is_ascii_graphic()));
+        let indent = key.unwrap_or(before).trim_end_matches([' ', '-']);
+        indent.is_empty() || indent.ends_with('\n')
+    };
+    if let Some(at) = starts.find(is_structural) {
+        return Err(
+            Mistake::new(&(at..at + 2), "this is a no-break space").help("replace it with an ordinary one")
+        );
+    }
     let mut root = None;
     loop {
         match reader.next()? {
@@ -212,21 +227,26 @@ impl Node {
 
     /// The value as JSON, with plain scalars typed as YAML 1.2 types them.
     pub fn to_json(&self) -> Value {
-        self.json_from(|text, _| text)
+        self.json(&[], false)
     }
 
-    /// The same before `${NAME}` is filled in, so it holds no secret from the environment.
-    pub fn to_written_json(&self) -> Value {
-        self.json_from(|_, written| written)
+    /// The same, but with `${NAME}` left as it is written below any of the `private` keys.
+    pub fn to_json_hiding(&self, private: &[&str]) -> Value {
+        self.json(private, false)
     }
 
-    fn json_from(&self, pick: for<'t> fn(&'t str, &'t str) -> &'t str) -> Value {
+    fn json(&self, private: &[&str], is_hidden: bool) -> Value {
         match &self.kind {
-            Kind::Scalar { text, written, is_plain: true } => plain_scalar(pick(text, written)),
-            Kind::Scalar { text, written, .. } => pick(text, written).into(),
-            Kind::List(items) => items.iter().map(|item| item.json_from(pick)).collect(),
+            Kind::Scalar { text, written, is_plain } => {
+                let text = if is_hidden { written } else { text };
+                if *is_plain { plain_scalar(text) } else { text.as_ref().into() }
+            }
+            Kind::List(items) => items.iter().map(|item| item.json(private, is_hidden)).collect(),
             Kind::Map(entries) => {
-                entries.iter().map(|(key, value)| (key.name(), value.json_from(pick))).collect()
+                let below = |key: &Self, value: &Self| {
+                    value.json(private, is_hidden || private.contains(&key.name()))
+                };
+                entries.iter().map(|(key, value)| (key.name(), below(key, value))).collect()
             }
         }
     }
