@@ -113,6 +113,15 @@ def test_a_recomputed_chain_fails_at_its_signature(gateway, events):
     )
 
 
+def test_an_export_that_ends_without_a_checkpoint_fails_with_the_public_key(gateway, events):
+    kept = [event for event in events if event["type"] != "checkpoint"]
+    forged = rehashed([event | {"seq": seq, "actor": "member-2"} for seq, event in enumerate(kept, start=1)])
+    key = ["--public-key", public_key(gateway)]
+    assert "no checkpoint covers" in verify_file(gateway, forged, *key, succeeds=False).stderr
+    assert "no checkpoint covers" in verify_file(gateway, events[:-1], *key, succeeds=False).stderr
+    verify_file(gateway, events[:-1], *key, "--allow-unsigned-tail")
+
+
 def test_another_public_key_does_not_verify(gateway, events):
     other = gateway.cli(
         "audit", "public-key", environment={"CHECKREIN_SIGNING_KEY": "11" * 32}

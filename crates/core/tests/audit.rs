@@ -53,7 +53,7 @@ fn end_of(events: &[Sealed]) -> Chain {
 fn verify(events: &[Sealed], end: Chain, keys: &[PublicKey]) -> Result<u64, Break> {
     let mut verifier = Verifier::new(TenantId::DEFAULT, keys);
     events.iter().for_each(|event| verifier.push(&event.body, &event.hash.to_string(), None));
-    verifier.finish(Some((end, NOW + Duration::from_hours(1)))).map(|summary| summary.signed_through)
+    verifier.finish(end, NOW + Duration::from_hours(1)).map(|summary| summary.signed_through)
 }
 
 #[test]

@@ -59,7 +59,7 @@ pub async fn verify(store: &Store, tenant: &TenantId, keys: &[PublicKey]) -> Res
             break;
         }
     }
-    Ok(match verifier.finish(Some((end, now))) {
+    Ok(match verifier.finish(end, now) {
         // Every tenant begins with an event, so one without any has lost its row along with them.
         Ok(summary) if summary.events == 0 => Err(Break::Emptied),
         verdict => verdict,
@@ -67,7 +67,11 @@ pub async fn verify(store: &Store, tenant: &TenantId, keys: &[PublicKey]) -> Res
 }
 
 /// Checks exported chains. The lines may have been reformatted, as long as each still holds one event.
-pub fn verify_export(mut lines: impl BufRead, keys: &[PublicKey]) -> Result<Vec<(TenantId, Verdict)>, Error> {
+pub fn verify_export(
+    mut lines: impl BufRead,
+    keys: &[PublicKey],
+    allows_unsigned_tail: bool,
+) -> Result<Vec<(TenantId, Verdict)>, Error> {
     let (mut verifiers, mut line) = (BTreeMap::new(), String::new());
     for number in 1.. {
         line.clear();
@@ -91,5 +95,8 @@ pub fn verify_export(mut lines: impl BufRead, keys: &[PublicKey]) -> Result<Vec<
         let verifier = verifiers.entry(tenant.clone()).or_insert_with(|| Verifier::new(tenant, keys));
         verifier.push(&json::canonical(&event)?, &hash, None);
     }
-    Ok(verifiers.into_iter().map(|(tenant, verifier)| (tenant, verifier.finish(None))).collect())
+    Ok(verifiers
+        .into_iter()
+        .map(|(tenant, verifier)| (tenant, verifier.finish_export(allows_unsigned_tail)))
+        .collect())
 }

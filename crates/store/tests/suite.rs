@@ -94,7 +94,7 @@ async fn intact_events(store: &Store, tenant: &TenantId) -> u64 {
         verifier.push(&event.body, &event.hash, Some((event.seq, event.run.as_deref())));
     }
     let end = store.read(tenant, Vec::new(), |txn| Ok(txn.get::<Tenant>(tenant)?.chain)).await.unwrap();
-    verifier.finish(Some((end, store.now()))).unwrap().events
+    verifier.finish(end, store.now()).unwrap().events
 }
 
 /// Holds the tenant's writer until the barrier is met, so that what is queued meanwhile makes one batch.

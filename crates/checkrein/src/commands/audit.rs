@@ -41,6 +41,9 @@ pub struct Verify {
     /// Also check the checkpoints' signatures; repeat it for each key that has been in use
     #[arg(long = "public-key", value_name = "KEY", env = "CHECKREIN_PUBLIC_KEY", value_delimiter = ',')]
     keys: Vec<PublicKey>,
+    /// Accept events after an export's last checkpoint, as a busy gateway's has
+    #[arg(long, requires = "file")]
+    allow_unsigned_tail: bool,
 }
 
 pub async fn run(command: Command, output: Output) -> anyhow::Result<()> {
@@ -71,7 +74,7 @@ pub async fn count_intact(store: &Store) -> anyhow::Result<u64> {
 async fn verdicts(args: &Verify) -> anyhow::Result<Vec<(TenantId, Verdict)>> {
     if let Some(path) = &args.file {
         let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let verdicts = audit::verify_export(BufReader::new(file), &args.keys)?;
+        let verdicts = audit::verify_export(BufReader::new(file), &args.keys, args.allow_unsigned_tail)?;
         ensure!(!verdicts.is_empty(), "{} holds no events", path.display());
         return Ok(verdicts);
     }

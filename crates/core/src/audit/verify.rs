@@ -34,6 +34,11 @@ pub enum Break {
          or no gateway has run since a crash"
     )]
     Unsigned(u64),
+    #[error(
+        "no checkpoint covers event {0} and those after it: the export was cut short or forged, or was made within \
+         seconds of them; export again, or accept them with --allow-unsigned-tail"
+    )]
+    UnsignedTail(u64),
 }
 
 fn span(first: u64, last: u64) -> String {
@@ -117,35 +122,42 @@ impl<'a> Verifier<'a> {
                 return Err(Break::BadSignature(expected));
             }
             (self.signed_through, self.oldest_unsigned) = (expected, None);
-        } else if fields.run.is_some() && self.oldest_unsigned.is_none() {
+        } else if !self.keys.is_empty() && fields.run.is_some() && self.oldest_unsigned.is_none() {
             self.oldest_unsigned = Some((expected, fields.at));
         }
         self.chain = next;
         Ok(())
     }
 
-    /// Ends the check. `recorded` is the chain's end according to the tenant's row, and the time at which that
-    /// was read; an export has neither.
-    pub fn finish(self, recorded: Option<(Chain, Timestamp)>) -> Result<Summary, Break> {
-        if let Some(broken) = self.broken {
-            return Err(broken);
+    /// Ends the check of a database. `end` is the chain's end according to the tenant's row, as read `now`.
+    pub fn finish(self, end: Chain, now: Timestamp) -> Result<Summary, Break> {
+        let summary = self.summary()?;
+        if end.seq > self.chain.seq {
+            return Err(Break::Removed(self.chain.seq + 1, end.seq));
         }
-        if let Some((end, now)) = recorded {
-            if end.seq > self.chain.seq {
-                return Err(Break::Removed(self.chain.seq + 1, end.seq));
-            }
-            if end.seq < self.chain.seq {
-                return Err(Break::Added(end.seq + 1));
-            }
-            if end != self.chain {
-                return Err(Break::Rewritten(end.seq));
-            }
-            if let Some((seq, at)) = self.oldest_unsigned.filter(|_| !self.keys.is_empty())
-                && !(now.before(SIGNED_WITHIN).to_string()..(now + SIGNED_WITHIN).to_string()).contains(&at)
-            {
-                return Err(Break::Unsigned(seq));
-            }
+        if end.seq < self.chain.seq {
+            return Err(Break::Added(end.seq + 1));
         }
-        Ok(Summary { events: self.chain.seq, hash: self.chain.hash, signed_through: self.signed_through })
+        if end != self.chain {
+            return Err(Break::Rewritten(end.seq));
+        }
+        let recent = now.before(SIGNED_WITHIN).to_string()..(now + SIGNED_WITHIN).to_string();
+        self.oldest_unsigned
+            .filter(|(_, at)| !recent.contains(at))
+            .map_or(Ok(summary), |(seq, _)| Err(Break::Unsigned(seq)))
+    }
+
+    /// Ends the check of an export. Nothing but a checkpoint vouches for its end, since anyone can compute hashes.
+    pub fn finish_export(self, allows_unsigned_tail: bool) -> Result<Summary, Break> {
+        let summary = self.summary()?;
+        self.oldest_unsigned
+            .filter(|_| !allows_unsigned_tail)
+            .map_or(Ok(summary), |(seq, _)| Err(Break::UnsignedTail(seq)))
+    }
+
+    fn summary(&self) -> Result<Summary, Break> {
+        let summary =
+            Summary { events: self.chain.seq, hash: self.chain.hash, signed_through: self.signed_through };
+        self.broken.clone().map_or(Ok(summary), Err)
     }
 }
