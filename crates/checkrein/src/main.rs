@@ -58,23 +58,13 @@ enum Command {
     Db(db::Command),
 }
 
-#[tokio::main]
-async fn main() -> ExitCode {
-    let Cli { command, json } = Cli::parse();
-    let output = Output { json };
-    let outcome = match command {
-        Command::Demo(args) => demo::run(args).await,
-        Command::Serve(args) => serve::run(args).await,
-        Command::Check(args) => check::run(&args, output),
-        Command::Keys(command) => keys::run(command, output).await,
-        Command::Members(command) => members::run(command, output).await,
-        Command::Approvals(args) => approvals::run(args, output).await,
-        Command::Runs(args) => runs::run(args, output).await,
-        Command::Audit(command) => audit::run(command, output).await,
-        Command::Backup(args) => backup::run(args, output).await,
-        Command::Db(command) => db::run(command, output).await,
-    };
-    match outcome {
+fn main() -> ExitCode {
+    // One core is left to the store's writer, which everything else waits for.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads((cores - 1).max(1)).enable_all().build();
+    let cli = Cli::parse();
+    match runtime.map_err(anyhow::Error::from).and_then(|runtime| runtime.block_on(run(cli))) {
         Ok(()) => ExitCode::SUCCESS,
         // Whoever was reading, `head` for one, has seen enough.
         Err(error)
@@ -88,5 +78,21 @@ async fn main() -> ExitCode {
             eprintln!("error: {}", output::visible(&format!("{error:#}")));
             ExitCode::FAILURE
         }
+    }
+}
+
+async fn run(Cli { command, json }: Cli) -> anyhow::Result<()> {
+    let output = Output { json };
+    match command {
+        Command::Demo(args) => demo::run(args).await,
+        Command::Serve(args) => serve::run(args).await,
+        Command::Check(args) => check::run(&args, output),
+        Command::Keys(command) => keys::run(command, output).await,
+        Command::Members(command) => members::run(command, output).await,
+        Command::Approvals(args) => approvals::run(args, output).await,
+        Command::Runs(args) => runs::run(args, output).await,
+        Command::Audit(command) => audit::run(command, output).await,
+        Command::Backup(args) => backup::run(args, output).await,
+        Command::Db(command) => db::run(command, output).await,
     }
 }

@@ -177,6 +177,11 @@ impl ThreadId {
         self.0.strip_prefix(NAMED).unwrap_or(&self.0)
     }
 
+    /// The run whose own thread this is.
+    pub fn own_run(&self) -> Option<RunId> {
+        self.0.parse().ok()
+    }
+
     /// Whether all of an agent key's unnamed runs share this thread, whichever customer they serve.
     pub fn is_shared_by_key(&self) -> bool {
         self.0.starts_with("key_")

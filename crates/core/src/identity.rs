@@ -11,6 +11,8 @@ use crate::{Digest, KeyId, Role, Stop, TenantId, Timestamp, Txn, UserId};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Tenant {
     pub id: TenantId,
+    /// Grows with every change to any of the tenant's rows.
+    pub revision: u64,
     pub chain: Chain,
     /// The position of the newest checkpoint.
     pub signed_seq: u64,
@@ -56,7 +58,10 @@ pub(crate) fn has_role(txn: &Txn<'_>, user: &UserId, role: &Role) -> Result<bool
 pub fn grant(txn: &mut Txn<'_>, actor: Actor<'_>, user: &UserId, roles: &[Role]) -> Result<Member, Stop> {
     let id = txn.tenant_id().clone();
     if txn.find::<Tenant>(&id)?.is_none() {
-        txn.put(id.clone(), Tenant { id, chain: Chain::default(), signed_seq: 0, paused: false, pending: 0 });
+        txn.put(
+            id.clone(),
+            Tenant { id, revision: 0, chain: Chain::default(), signed_seq: 0, paused: false, pending: 0 },
+        );
     }
     let stored = txn.find::<Member>(user)?.cloned();
     let mut member = stored.unwrap_or_else(|| Member { user: user.clone(), roles: BTreeSet::new() });

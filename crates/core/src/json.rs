@@ -28,6 +28,13 @@ pub fn canonical(value: &impl Serialize) -> serde_json::Result<String> {
     serde_json_canonicalizer::to_string(value)
 }
 
+/// Plain JSON, written into a buffer that a row or an event seldom outgrows.
+pub fn to_text(value: &(impl Serialize + ?Sized)) -> serde_json::Result<String> {
+    let mut bytes = Vec::with_capacity(640);
+    serde_json::to_writer(&mut bytes, value)?;
+    String::from_utf8(bytes).map_err(serde::ser::Error::custom)
+}
+
 pub fn raw(value: &impl Serialize) -> serde_json::Result<Raw> {
     serde_json::value::to_raw_value(value).map(Raw::from)
 }

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::action::{Code, Denial, Layer};
+use crate::action::{Code, Denial, Layer, Previous};
 use crate::audit::{Event, Kind};
 use crate::json::Raw;
 use crate::text_form::keywords;
 use crate::time::as_millis;
 use crate::{
-    Conflict, Digest, KeyId, Limits, Refusal, RunId, Stop, Subject, ThreadId, Timestamp, Txn, UserId,
+    ActionId, Conflict, Digest, KeyId, Limits, Refusal, RunId, Stop, Subject, ThreadId, Timestamp, Txn,
+    UserId,
 };
 
 keywords! {
@@ -37,6 +38,12 @@ pub struct Run {
     /// Actions that are not final yet.
     pub open_actions: u64,
     stopwatch: Stopwatch,
+    /// Each action names the one before it, so this leads to them all. An index would cost a page of its own for
+    /// each run at each commit.
+    pub last_action: Option<ActionId>,
+    /// The same for events.
+    pub last_event: Option<u64>,
+    pub(crate) events: u64,
 }
 
 /// The credential that makes a run's calls.
@@ -67,6 +74,8 @@ pub struct RunContent {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Thread {
     pub subject: Option<Subject>,
+    /// Not kept for a run's own thread, where it is the run's.
+    last_action: Option<ActionId>,
 }
 
 /// The run that an agent key's own name for it stands for.
@@ -137,7 +146,7 @@ impl Run {
 /// Starts a run. One that names no subject takes its thread's.
 pub fn start(txn: &mut Txn<'_>, new: &NewRun) -> Result<Run, Stop> {
     // A run's own thread gets a row only when it gains a subject later.
-    let is_own_thread = new.thread == ThreadId::of_run(new.id);
+    let is_own_thread = new.thread.own_run().is_some();
     if let (Some(subject), false) = (&new.subject, is_own_thread)
         && !adopt(txn, &new.thread, subject)?
     {
@@ -156,6 +165,9 @@ pub fn start(txn: &mut Txn<'_>, new: &NewRun) -> Result<Run, Stop> {
         tool_calls: 0,
         open_actions: 0,
         stopwatch: Stopwatch::default(),
+        last_action: None,
+        last_event: None,
+        events: 0,
     };
     txn.put(new.id, run.clone());
     if new.content.request.is_some() || new.content.attributes.is_some() {
@@ -209,11 +221,32 @@ fn thread_subject(txn: &Txn<'_>, thread: &ThreadId) -> Result<Option<Subject>, S
     Ok(txn.find::<Thread>(thread)?.and_then(|thread| thread.subject.clone()))
 }
 
+/// The newest action of a thread.
+pub fn last_in_thread(txn: &Txn<'_>, thread: &ThreadId) -> Result<Option<ActionId>, Stop> {
+    Ok(match thread.own_run() {
+        Some(run) => txn.get::<Run>(&run)?.last_action,
+        None => txn.find::<Thread>(thread)?.and_then(|thread| thread.last_action),
+    })
+}
+
+/// Makes `action` the newest of `run` and of its thread. Returns the ones that were.
+pub(crate) fn append(txn: &mut Txn<'_>, run: &mut Run, action: ActionId) -> Result<Previous, Stop> {
+    let in_run = run.last_action.replace(action);
+    if run.thread.own_run().is_some() {
+        return Ok(Previous { in_run, in_thread: in_run });
+    }
+    let mut thread = txn.get_or_default::<Thread>(&run.thread)?;
+    let in_thread = thread.last_action.replace(action);
+    txn.put(run.thread.clone(), thread);
+    Ok(Previous { in_run, in_thread })
+}
+
 /// Gives the thread its subject if it has none. False if it has another.
 pub(crate) fn adopt(txn: &mut Txn<'_>, thread: &ThreadId, subject: &Subject) -> Result<bool, Stop> {
     if let Some(known) = thread_subject(txn, thread)? {
         return Ok(known == *subject);
     }
-    txn.put(thread.clone(), Thread { subject: Some(subject.clone()) });
+    let stored = txn.get_or_default::<Thread>(thread)?;
+    txn.put(thread.clone(), Thread { subject: Some(subject.clone()), ..stored });
     Ok(true)
 }

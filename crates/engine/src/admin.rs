@@ -59,7 +59,7 @@ impl<'a> Admin<'a> {
     }
 
     pub async fn keys(&self, paging: &Paging) -> Result<List<KeyView>, Error> {
-        let page = paging.page::<KeyId>(false)?;
+        let page = paging.page::<KeyId>()?;
         Ok(List::of(self.store.keys(&self.tenant, &page).await?, &page, |key| key.id).map(KeyView::from))
     }
 
@@ -81,7 +81,7 @@ impl<'a> Admin<'a> {
     }
 
     pub async fn members(&self, paging: &Paging) -> Result<List<MemberView>, Error> {
-        let page = paging.page::<UserId>(false)?;
+        let page = paging.page::<UserId>()?;
         let members = self.store.members(&self.tenant, &page).await?;
         Ok(List::of(members, &page, |member| member.user.clone()).map(MemberView::from))
     }

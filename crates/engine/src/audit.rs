@@ -28,7 +28,7 @@ pub async fn export<E: From<Error>>(
 ) -> Result<(), E> {
     let mut after = 0;
     loop {
-        let events = store.events(tenant, None, after, EVENTS_PER_QUERY).await.map_err(Error::from)?;
+        let events = store.events(tenant, after, EVENTS_PER_QUERY).await.map_err(Error::from)?;
         events.iter().try_for_each(|event| emit(with_hash(&event.body, &event.hash)))?;
         match events.last() {
             Some(last) if events.len() == EVENTS_PER_QUERY => after = last.seq,
@@ -44,7 +44,7 @@ pub async fn verify(store: &Store, tenant: &TenantId, keys: &[PublicKey]) -> Res
     let mut verifier = Verifier::new(tenant.clone(), keys);
     let mut after = 0;
     'chain: loop {
-        let events = store.events(tenant, None, after, EVENTS_PER_QUERY).await?;
+        let events = store.events(tenant, after, EVENTS_PER_QUERY).await?;
         for event in &events {
             // What a running gateway has appended since is left for the next check.
             if event.seq > end.seq

@@ -26,7 +26,7 @@ pub struct List<T> {
 
 impl Paging {
     /// Asks for one row more than the caller did, which tells whether there is a next page.
-    pub(crate) fn page<Id: std::str::FromStr>(&self, is_newest_first: bool) -> Result<Page, Error> {
+    pub(crate) fn page<Id: std::str::FromStr>(&self) -> Result<Page, Error> {
         let limit = self.limit.unwrap_or(DEFAULT_LIMIT);
         if !(1..=MOST_PER_PAGE).contains(&limit) {
             return Err(Error::Invalid(format!("`limit` is from 1 to {MOST_PER_PAGE}")));
@@ -34,7 +34,7 @@ impl Paging {
         if self.cursor.as_ref().is_some_and(|cursor| cursor.parse::<Id>().is_err()) {
             return Err(Error::Invalid("`cursor` is not the `next` of an earlier page".into()));
         }
-        Ok(Page { after: self.cursor.clone(), limit: limit + 1, is_newest_first })
+        Ok(Page { after: self.cursor.clone(), limit: limit + 1 })
     }
 }
 

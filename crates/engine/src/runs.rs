@@ -1,9 +1,9 @@
-use checkrein_core::action::{self, Status};
+use checkrein_core::action;
 use checkrein_core::json::{self, Raw};
 use checkrein_core::ledger::Key;
 use checkrein_core::run::{self, NewRun, Origin, Run, RunContent};
 use checkrein_core::{Role, RunId, Subject, ThreadId, audit};
-use checkrein_store::{ActionFilter, Page};
+use checkrein_store::{Among, Page};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -75,26 +75,25 @@ impl Engine {
     /// Newest first.
     pub async fn runs(&self, caller: &Caller, paging: &Paging) -> Result<List<RunView>, Error> {
         caller.reader()?;
-        let (page, now) = (paging.page::<RunId>(true)?, self.store.now());
+        let (page, now) = (paging.page::<RunId>()?, self.store.now());
         let runs = self.store.runs(caller.tenant(), &page).await?;
         Ok(List::of(runs, &page, |run| run.id).map(|run| RunView::of(&run, now)))
     }
 
     /// Oldest first.
     pub async fn run_events(&self, caller: &Caller, id: RunId, paging: &Paging) -> Result<List<Raw>, Error> {
-        let (tenant, page) = (caller.tenant(), paging.page::<u64>(false)?);
+        let (tenant, page) = (caller.tenant(), paging.page::<u64>()?);
         caller.reader()?;
-        if self
-            .store
-            .read(tenant, vec![Key::Run(id)], |txn| Ok(txn.get::<Run>(&id)?.open_actions > 0))
-            .await?
-        {
+        let read = || self.store.read(tenant, vec![Key::Run(id)], |txn| txn.get::<Run>(&id).cloned());
+        let mut run = read().await?;
+        if run.open_actions > 0 {
             // A read that has been answered may still have its outcome in the queue.
             self.store.catch_up(tenant).await?;
+            run = read().await?;
         }
         let after = page.after.as_ref().and_then(|seq| seq.parse().ok()).unwrap_or(0);
         let events =
-            List::of(self.store.events(tenant, Some(id), after, page.limit).await?, &page, |event| event.seq);
+            List::of(self.store.run_events(tenant, &run, after, page.limit).await?, &page, |event| event.seq);
         let shown = events
             .items
             .iter()
@@ -115,27 +114,24 @@ impl Engine {
     pub async fn cancel_run(&self, caller: &Caller, id: RunId) -> Result<RunView, Error> {
         let (tenant, user) = (caller.tenant(), caller.with_role(&Role::APP)?);
         let actor = user.clone();
-        self.store.write(tenant, vec![Key::Run(id)], move |txn| run::cancel(txn, id, &actor)).await?;
-        for status in [Status::Proposed, Status::Approved, Status::Pending] {
-            let filter = ActionFilter { status: Some(status), run: Some(id), ..ActionFilter::default() };
-            let mut page = Page { after: None, limit: CANCELLED_PER_COMMAND, is_newest_first: false };
-            loop {
-                let ids: Vec<_> = self
-                    .store
-                    .actions(tenant, &filter, &page)
-                    .await?
-                    .iter()
-                    .map(|action| action.id)
-                    .collect();
-                let Some(last) = ids.last() else { break };
-                page.after = Some(last.to_string());
-                let (needs, actor) = (ids.iter().copied().map(Key::Action).collect(), user.clone());
-                self.store
-                    .write(tenant, needs, move |txn| {
-                        ids.iter().try_for_each(|id| action::cancel(txn, *id, &actor))
-                    })
-                    .await?;
-            }
+        let cancelled = self.store.write(tenant, vec![Key::Run(id)], move |txn| {
+            run::cancel(txn, id, &actor)?;
+            Ok(txn.get::<Run>(&id)?.open_actions)
+        });
+        let (mut unseen, mut page) = (cancelled.await?, Page::first(CANCELLED_PER_COMMAND));
+        while unseen > 0 {
+            let actions = self.store.actions(tenant, &Among::Run(id), None, &page).await?;
+            let Some(last) = actions.last() else { break };
+            page.after = Some(last.id.to_string());
+            let open: Vec<_> =
+                actions.iter().filter(|action| action.is_open()).map(|action| action.id).collect();
+            unseen = unseen.saturating_sub(open.len() as u64);
+            let (needs, actor) = (open.iter().copied().map(Key::Action).collect(), user.clone());
+            self.store
+                .write(tenant, needs, move |txn| {
+                    open.iter().try_for_each(|id| action::cancel(txn, *id, &actor))
+                })
+                .await?;
         }
         self.run(caller, id).await
     }

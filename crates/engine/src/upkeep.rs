@@ -124,7 +124,7 @@ impl Engine {
         erase: retention::Eraser<Id>,
     ) -> Result<u64, Error>
     where
-        Id: Copy + ToString + std::str::FromStr + Send + 'static,
+        Id: Copy + std::fmt::Display + std::str::FromStr + Send + 'static,
     {
         let (mut after, before) =
             (id_at(Timestamp::default(), 0), id_at(self.store.now().before(keep_for), 0));

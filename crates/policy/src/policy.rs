@@ -123,7 +123,7 @@ impl Policy {
     /// Whether any tenant at all can be served by `request` without meeting another's data.
     pub(crate) fn tells_tenants_apart(&self, request: &RequestPlan) -> bool {
         let access = &self.backends[request.backend].access;
-        access.records.is_some() || access.names_tenant() || request.mentions("tenant")
+        request.names_tenant || access.records.is_some() || access.names_tenant()
     }
 }
 

@@ -20,6 +20,8 @@ pub(crate) struct RequestPlan {
     pub path: Template,
     pub query: Vec<(String, Mapping)>,
     pub body: Body,
+    /// Whether `{tenant}` stands anywhere in it.
+    pub names_tenant: bool,
 }
 
 #[derive(Debug)]

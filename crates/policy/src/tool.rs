@@ -46,12 +46,14 @@ pub struct Tool {
     pub(crate) reads: Reads,
 }
 
-/// Which parts of `run` the tool's expressions read. The others are not loaded.
+/// What the tool's expressions read. The rest is not loaded or built.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Reads {
     pub run: bool,
     pub history: bool,
     pub attributes: bool,
+    /// Whether `execute` may read `action`.
+    pub action: bool,
 }
 
 pub(crate) struct Fact {

@@ -1,5 +1,7 @@
 //! What a database has to provide. Everything above this is the same for all of them.
 
+use std::fmt::{Display, Write};
+
 use async_trait::async_trait;
 use checkrein_core::ledger::{Address, Changes};
 use checkrein_core::{TenantId, Timestamp};
@@ -13,8 +15,15 @@ pub(crate) enum Cell {
 }
 
 impl Cell {
-    pub fn text(value: impl ToString) -> Self {
-        Self::Text(Some(value.to_string()))
+    pub fn text(value: impl Display) -> Self {
+        // Room for any id or hash, which are written in pieces.
+        let mut text = String::with_capacity(64);
+        let _ = write!(text, "{value}");
+        Self::Text(Some(text))
+    }
+
+    pub fn maybe(value: Option<impl Display>) -> Self {
+        value.map_or(Self::Text(None), Self::text)
     }
 
     pub fn int(value: impl TryInto<i64>) -> Self {

@@ -6,17 +6,18 @@
 mod clock;
 mod driver;
 mod error;
+mod memory;
 mod postgres;
 mod queries;
 mod sqlite;
 mod tables;
+mod threads;
 mod transfer;
 mod writer;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::sync::Arc;
-use std::thread::JoinHandle;
 
 use checkrein_core::ledger::{Address, Books, Key};
 use checkrein_core::{Stop, TenantId, Timestamp, Txn};
@@ -24,14 +25,12 @@ pub use clock::{Clock, SystemClock};
 use driver::Reader;
 pub use error::Error;
 pub use postgres::roles::{Grant, grant};
-pub use queries::{ActionFilter, Page, StoredEvent};
+pub use queries::{Among, Page, StoredEvent};
+use threads::{Threads, Writers};
 use tokio::sync::mpsc;
 pub use transfer::{backup, move_to_postgres};
 pub use writer::{Command, Committed, Receipt};
 use writer::{Job, LINGER, Outlet, UNHEALTHY_FOR};
-
-/// Beyond this many waiting commands, callers wait their turn to join the queue.
-const QUEUE_LEN: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
@@ -69,38 +68,18 @@ pub struct Store {
     queues: Arc<[mpsc::Sender<Box<dyn Job>>]>,
     outlet: Arc<Outlet>,
     is_shared: bool,
-    /// Dropped last, when the closed queue has told the writer to finish.
-    _thread: Arc<WriterThread>,
-}
-
-/// Waits for SQLite's writer to close the file, which folds the log into it.
-struct WriterThread(Option<JoinHandle<()>>);
-
-impl Drop for WriterThread {
-    fn drop(&mut self) {
-        if let Some(thread) =
-            self.0.take().filter(|thread| thread.thread().id() != std::thread::current().id())
-        {
-            drop(thread.join());
-        }
-    }
+    /// Dropped last, when the closed queues have told the writers to finish.
+    _threads: Arc<Threads>,
 }
 
 impl Store {
     /// Opens a SQLite file or a `postgres://` URL, and brings its tables up to date.
     pub async fn open(location: &str, options: impl Into<Options>) -> Result<Self, Error> {
         let (options, outlet, is_shared) = (options.into(), Arc::<Outlet>::default(), is_postgres(location));
-        let (mut queues, mut thread) = (Vec::new(), None);
-        let mut new_queue = || {
-            let (queue, jobs) = mpsc::channel(QUEUE_LEN);
-            queues.push(queue);
-            jobs
-        };
+        let mut writers = Writers::new(outlet.clone(), options.is_inline);
         let reader: Arc<dyn Reader> = if is_shared {
             let (reader, connections) = postgres::open(location, options.purpose).await?;
-            for connection in connections {
-                tokio::spawn(writer::run(connection, new_queue(), outlet.clone()));
-            }
+            connections.into_iter().try_for_each(|connection| writers.start(connection))?;
             Arc::new(reader)
         } else if location.contains("://") || location.contains("password=") {
             // It is not echoed: it may hold a password.
@@ -109,21 +88,16 @@ impl Store {
             ));
         } else {
             let (reader, connection) = sqlite::open(Path::new(location), &options)?;
-            let writing = writer::run(connection, new_queue(), outlet.clone());
-            if options.is_inline {
-                tokio::spawn(writing);
-            } else {
-                // SQLite blocks its thread while it flushes.
-                let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
-                thread = Some(
-                    std::thread::Builder::new()
-                        .name("writer".into())
-                        .spawn(move || runtime.block_on(writing))?,
-                );
-            }
+            writers.start(connection)?;
             Arc::new(reader)
         };
-        Ok(Self { queues: queues.into(), reader, outlet, is_shared, _thread: Arc::new(WriterThread(thread)) })
+        Ok(Self {
+            reader,
+            queues: writers.queues.into(),
+            outlet,
+            is_shared,
+            _threads: Arc::new(writers.threads),
+        })
     }
 
     /// Whether other gateways may be writing too. [`on_commit`](Self::on_commit) does not hear of their commits.

@@ -1,12 +1,13 @@
 //! Lists, in SQL that every database understands. They find rows; what the rows mean is decided elsewhere.
 
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 use std::str::FromStr;
 
 use checkrein_core::action::{Action, Status};
+use checkrein_core::audit::MILESTONE_EVERY;
 use checkrein_core::identity::{ApiKey, Member};
 use checkrein_core::ledger::{Address, Key, Record};
-use checkrein_core::run::Run;
+use checkrein_core::run::{self, Run};
 use checkrein_core::{ActionId, Digest, RunId, TenantId, ThreadId};
 
 use crate::driver::Cell;
@@ -17,15 +18,21 @@ use crate::{Error, Store};
 pub struct Page {
     pub after: Option<String>,
     pub limit: usize,
-    pub is_newest_first: bool,
+}
+
+impl Page {
+    pub fn first(limit: usize) -> Self {
+        Self { after: None, limit }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct ActionFilter {
-    pub status: Option<Status>,
-    pub thread: Option<ThreadId>,
-    pub run: Option<RunId>,
-    pub resource: Option<Digest>,
+pub enum Among {
+    #[default]
+    Tenant,
+    Resource(Digest),
+    Thread(ThreadId),
+    Run(RunId),
 }
 
 #[derive(Clone, Debug)]
@@ -56,7 +63,7 @@ impl Select {
         self
     }
 
-    fn and(self, test: &str, value: Option<impl ToString>) -> Self {
+    fn and(self, test: &str, value: Option<impl Display>) -> Self {
         match value {
             Some(value) => self.with(&format!("AND {test}"), Cell::text(value)),
             None => self,
@@ -64,8 +71,11 @@ impl Select {
     }
 
     fn page(self, page: &Page) -> Self {
-        let (test, order) = if page.is_newest_first { ("id <", "DESC") } else { ("id >", "ASC") };
-        self.and(test, page.after.as_ref()).with(&format!("ORDER BY id {order} LIMIT"), Cell::int(page.limit))
+        self.and("id >", page.after.as_ref()).with("ORDER BY id LIMIT", Cell::int(page.limit))
+    }
+
+    fn page_backwards(self, page: &Page) -> Self {
+        self.and("id <", page.after.as_ref()).with("ORDER BY id DESC LIMIT", Cell::int(page.limit))
     }
 }
 
@@ -92,8 +102,9 @@ impl Store {
             .await
     }
 
+    /// Newest first.
     pub async fn runs(&self, tenant: &TenantId, page: &Page) -> Result<Vec<Run>, Error> {
-        self.docs(Select::of("doc", "agent_runs", tenant).page(page)).await
+        self.docs(Select::of("doc", "agent_runs", tenant).page_backwards(page)).await
     }
 
     pub async fn members(&self, tenant: &TenantId, page: &Page) -> Result<Vec<Member>, Error> {
@@ -104,22 +115,62 @@ impl Store {
         self.docs(Select::of("doc", "agent_keys", tenant).page(page)).await
     }
 
+    /// Newest first.
     pub async fn actions(
         &self,
         tenant: &TenantId,
-        filter: &ActionFilter,
+        among: &Among,
+        status: Option<Status>,
         page: &Page,
     ) -> Result<Vec<Action>, Error> {
-        let mut select = Select::of("doc", "agent_actions", tenant)
-            .and("status =", filter.status)
-            .and("thread =", filter.thread.as_ref())
-            .and("run_id =", filter.run)
-            .and("resource =", filter.resource);
-        if filter.status.is_some_and(|status| !matches!(status, Status::Succeeded | Status::Denied)) {
-            // Spelt as in the partial index, so that the planner can use it.
-            select.sql.push_str(" AND status <> 'succeeded' AND status <> 'denied'");
-        }
-        self.docs(select.page(page)).await
+        let listed = Select::of("doc", "agent_actions", tenant);
+        let (column, owner, link) = match among {
+            Among::Thread(thread) => ("thread", Cell::text(thread), "previous_in_thread"),
+            Among::Run(run) => ("run_id", Cell::text(run), "previous_in_run"),
+            Among::Resource(resource) => {
+                return self
+                    .docs(
+                        listed.and("resource =", Some(resource)).and("status =", status).page_backwards(page),
+                    )
+                    .await;
+            }
+            Among::Tenant => {
+                let mut select = listed.and("status =", status);
+                if status.is_some_and(|status| !matches!(status, Status::Succeeded | Status::Denied)) {
+                    // Spelt as in the partial index, so that the planner can use it.
+                    select.sql.push_str(
+                        " AND status <> 'succeeded' AND status <> 'denied' AND status <> 'reading'",
+                    );
+                }
+                return self.docs(select.page_backwards(page)).await;
+            }
+        };
+        let newest = self.read(tenant, Vec::new(), |txn| match among {
+            Among::Thread(thread) => run::last_in_thread(txn, thread),
+            Among::Run(run) => Ok(txn.get::<Run>(run)?.last_action),
+            _ => Ok(None),
+        });
+        let (start, first) = match &page.after {
+            Some(after) => (Cell::text(after), link),
+            None => (Cell::maybe(newest.await?), "id"),
+        };
+        // Subqueries and not joins, so that every step is a lookup by key, whatever a planner believes. The first
+        // step checks the owner, because a cursor can name any action.
+        let of_step =
+            |column| format!("(SELECT {column} FROM agent_actions WHERE tenant_id = $1 AND id = walk.step)");
+        let sql = format!(
+            "WITH RECURSIVE walk(step) AS (
+                 SELECT {first} FROM agent_actions WHERE tenant_id = $1 AND id = $2 AND {column} = $3
+                 UNION ALL SELECT {} FROM walk WHERE step IS NOT NULL)
+             SELECT {} FROM walk WHERE step IS NOT NULL",
+            of_step(link),
+            of_step("doc"),
+        );
+        let select = Select { sql, parameters: vec![Cell::text(tenant), start, owner] };
+        self.docs(
+            select.and(&format!("{} =", of_step("status")), status).with("LIMIT", Cell::int(page.limit)),
+        )
+        .await
     }
 
     /// The status of each of these actions, in one query. `None` for one that does not exist.
@@ -147,25 +198,50 @@ impl Store {
         limit: usize,
     ) -> Result<Vec<T>, Error>
     where
-        T: FromStr + ToString,
+        T: FromStr + Display,
     {
-        let page = Page { after: Some(after.to_string()), limit, is_newest_first: false };
+        let page = Page { after: Some(after.to_string()), limit };
         let select = Select::of("id", "agent_contents", tenant).and("id <", Some(before)).page(&page);
         self.rows(select, |row| parsed(row.next())).await
     }
 
-    /// A tenant's events from position `after` on, of one run or of all.
+    /// A tenant's events from position `after` on.
     pub async fn events(
         &self,
         tenant: &TenantId,
-        run: Option<RunId>,
         after: u64,
         limit: usize,
     ) -> Result<Vec<StoredEvent>, Error> {
-        let select = Select::of("seq, run_id, body, hash", "agent_events", tenant)
-            .and("run_id =", run)
-            .with("AND seq >", Cell::int(after))
-            .with("ORDER BY seq LIMIT", Cell::int(limit));
+        let select =
+            Select::of("seq, run_id, body, hash", "agent_events", tenant).with("AND seq >", Cell::int(after));
+        self.stored_events(select.with("ORDER BY seq LIMIT", Cell::int(limit))).await
+    }
+
+    /// A run's events from position `after` on. It walks back from the first milestone beyond the page.
+    pub async fn run_events(
+        &self,
+        tenant: &TenantId,
+        run: &Run,
+        after: u64,
+        limit: usize,
+    ) -> Result<Vec<StoredEvent>, Error> {
+        let sql = format!(
+            "WITH RECURSIVE walk(step) AS (
+                 SELECT coalesce((SELECT seq FROM agent_events WHERE tenant_id = $1 AND milestone_of = $2 AND seq > $3
+                                  ORDER BY seq LIMIT 1 OFFSET $4), $5)
+                 UNION ALL SELECT (SELECT previous_seq FROM agent_events WHERE tenant_id = $1 AND seq = walk.step)
+                 FROM walk WHERE step > $3)
+             SELECT step, {} FROM walk WHERE step > $3 ORDER BY step LIMIT $6",
+            ["run_id", "body", "hash"].map(|column| format!("(SELECT {column} FROM agent_events WHERE tenant_id = $1 AND seq = walk.step)")).join(", ")
+        );
+        let numbers =
+            [after, (limit as u64).div_ceil(MILESTONE_EVERY), run.last_event.unwrap_or(0), limit as u64];
+        let parameters =
+            [Cell::text(tenant), Cell::text(run.id)].into_iter().chain(numbers.map(Cell::int)).collect();
+        self.stored_events(Select { sql, parameters }).await
+    }
+
+    async fn stored_events(&self, select: Select) -> Result<Vec<StoredEvent>, Error> {
         self.rows(select, |row| {
             let (seq, run) = (parsed(row.next())?, row.next().and_then(Cell::into_text));
             Ok(StoredEvent { seq, run, body: parsed(row.next())?, hash: parsed(row.next())? })

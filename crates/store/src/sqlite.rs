@@ -2,7 +2,7 @@
 
 use std::fs::{File, OpenOptions, TryLockError};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -24,6 +24,7 @@ const BUSY_PAUSE: Duration = Duration::from_micros(250);
 const BUSY_TRIES: i32 = 40_000;
 /// The extension of the file that marks a database as moved.
 const MOVED: &str = "moved";
+const FOLD_EVERY: Duration = Duration::from_millis(100);
 const MOST_IDLE_READERS: usize = 8;
 
 struct Statements {
@@ -88,6 +89,9 @@ pub(crate) fn open(path: &Path, options: &Options) -> Result<(Readers, Writer), 
         prepare(&connection)?;
         let (clock, is_inline) = (options.clock.clone(), options.is_inline);
         let pool = Arc::new(Pool { path: path.clone(), idle: Mutex::default() });
+        if options.purpose == Purpose::Serve {
+            tokio::spawn(keep_folding(Arc::downgrade(&pool)));
+        }
         Ok((
             Readers { pool, clock: clock.clone(), is_inline },
             Writer { connection, path, clock, server_lock },
@@ -157,7 +161,7 @@ fn prepare(connection: &rusqlite::Connection) -> Result<(), Error> {
         }
     }
     connection.execute_batch(
-        "PRAGMA secure_delete = ON; PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 4096;
+        "PRAGMA secure_delete = ON; PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 8192;
          PRAGMA journal_size_limit = 67108864",
     )?;
     if format < MIGRATIONS.len() {
@@ -264,6 +268,18 @@ impl Pool {
             idle.push(connection);
         }
         Ok(value)
+    }
+}
+
+/// Copies the log into the file beside the writer, which then has little left to do when the log is full.
+async fn keep_folding(pool: Weak<Pool>) {
+    loop {
+        tokio::time::sleep(FOLD_EVERY).await;
+        let Some(pool) = pool.upgrade() else { return };
+        // If this fails, the writer meets the same fault and reports it.
+        let fold =
+            move || pool.with(|connection| Ok(connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)")?));
+        drop(tokio::task::spawn_blocking(fold).await);
     }
 }
 

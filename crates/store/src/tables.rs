@@ -1,6 +1,6 @@
 //! Which table holds each kind of row, and which of its fields are copied into columns for an index.
 
-use checkrein_core::action::Status;
+use checkrein_core::action::{Action, Effect, Status};
 use checkrein_core::audit::Sealed;
 use checkrein_core::ledger::{Address, Key, Row};
 
@@ -28,8 +28,19 @@ pub(crate) static ROW_TABLES: [Table; 12] = [
     plain("agent_runs"),
     Table {
         name: "agent_actions",
-        columns: &["tenant_id", "id", "doc", "run_id", "thread", "status", "resource", "due_at"],
-        fixed: &["run_id", "thread"],
+        columns: &[
+            "tenant_id",
+            "id",
+            "doc",
+            "run_id",
+            "thread",
+            "previous_in_run",
+            "previous_in_thread",
+            "status",
+            "resource",
+            "due_at",
+        ],
+        fixed: &["run_id", "thread", "previous_in_run", "previous_in_thread"],
     },
     plain("agent_contents"),
     plain("agent_approvals"),
@@ -39,8 +50,11 @@ pub(crate) static ROW_TABLES: [Table; 12] = [
     plain("agent_settings"),
 ];
 
-pub(crate) static EVENTS: Table =
-    Table { name: "agent_events", columns: &["tenant_id", "seq", "run_id", "body", "hash"], fixed: &[] };
+pub(crate) static EVENTS: Table = Table {
+    name: "agent_events",
+    columns: &["tenant_id", "seq", "run_id", "body", "hash", "previous_seq", "milestone_of"],
+    fixed: &[],
+};
 
 /// An index into [`ROW_TABLES`].
 pub(crate) fn table_of(key: &Key) -> usize {
@@ -63,7 +77,7 @@ pub(crate) fn table_of(key: &Key) -> usize {
 impl Table {
     /// Every other column is text.
     pub fn is_integer(column: &str) -> bool {
-        matches!(column, "seq" | "due_at" | "unsigned_events")
+        matches!(column, "seq" | "previous_seq" | "due_at" | "unsigned_events")
     }
 
     /// The columns that an update sets, each with its place among all of them.
@@ -73,11 +87,25 @@ impl Table {
 }
 
 pub(crate) fn key_cells(address: &Address) -> Vec<Cell> {
-    vec![Cell::text(&address.tenant), Cell::text(&address.key)]
+    let mut cells = Vec::with_capacity(ROW_TABLES[table_of(&address.key)].columns.len());
+    cells.extend([Cell::text(&address.tenant), Cell::text(&address.key)]);
+    cells
+}
+
+/// The status under which an action is listed.
+fn listed_as(action: &Action) -> &'static str {
+    match action.status {
+        // A dry run that would be pending belongs in nobody's inbox.
+        status if action.dry_run && status != Status::Denied => "dry_run",
+        // Most calls are reads, and they are over too soon to be worth a place in the index.
+        Status::Executing if action.effect == Effect::Read => "reading",
+        status => status.as_str(),
+    }
 }
 
 pub(crate) fn row_cells(address: &Address, row: &Row) -> Result<Vec<Cell>, Error> {
-    let doc = serde_json::to_string(row).map_err(|_| Error::Rejected("a row has no JSON form".into()))?;
+    let doc =
+        checkrein_core::json::to_text(row).map_err(|_| Error::Rejected("a row has no JSON form".into()))?;
     let mut cells = key_cells(address);
     cells.push(Cell::Text(Some(doc)));
     match row {
@@ -85,13 +113,10 @@ pub(crate) fn row_cells(address: &Address, row: &Row) -> Result<Vec<Cell>, Error
         Row::Action(action) => cells.extend([
             Cell::text(action.run),
             Cell::text(&action.thread),
-            // A dry run that would be pending belongs in nobody's inbox.
-            Cell::text(if action.dry_run && action.status != Status::Denied {
-                "dry_run"
-            } else {
-                action.status.as_str()
-            }),
-            Cell::Text(action.marks.resource.map(|resource| resource.to_string())),
+            Cell::maybe(action.previous.in_run),
+            Cell::maybe(action.previous.in_thread),
+            Cell::text(listed_as(action)),
+            Cell::maybe(action.marks.resource),
             Cell::Int(action.due_at.map(|due| due.millis())),
         ]),
         _ => {}
@@ -100,13 +125,14 @@ pub(crate) fn row_cells(address: &Address, row: &Row) -> Result<Vec<Cell>, Error
 }
 
 pub(crate) fn event_cells(event: &Sealed) -> Vec<Cell> {
-    let run = Cell::Text(event.run.map(|run| run.to_string()));
     vec![
         Cell::text(&event.tenant),
         Cell::int(event.seq),
-        run,
-        Cell::text(&event.body),
+        Cell::maybe(event.run),
+        Cell::Text(Some(event.body.clone())),
         Cell::text(event.hash),
+        event.previous_in_run.map_or(Cell::Int(None), Cell::int),
+        Cell::maybe(event.run.filter(|_| event.is_milestone)),
     ]
 }
 

@@ -13,6 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use crate::driver::Connection;
+use crate::memory::Memory;
 use crate::{Error, tables};
 
 const MOST_PER_BATCH: usize = 512;
@@ -141,7 +142,7 @@ pub(crate) async fn run(
     mut queue: mpsc::Receiver<Box<dyn Job>>,
     outlet: Arc<Outlet>,
 ) {
-    let mut batch = Vec::new();
+    let (mut batch, mut memory) = (Vec::new(), Memory::default());
     while queue.recv_many(&mut batch, MOST_PER_BATCH).await > 0 {
         if !batch.iter().any(|job| job.is_hurried()) {
             let until_hurried = async {
@@ -154,9 +155,9 @@ pub(crate) async fn run(
         }
         // One command's row may be to blame, and it must not fail its neighbours. Or another gateway created the
         // same tenant first, and a second try finds it there.
-        if let Err(Error::Rejected(_)) = write(&mut connection, &mut batch, &outlet).await {
+        if let Err(Error::Rejected(_)) = write(&mut connection, &mut memory, &mut batch, &outlet).await {
             for job in &mut batch {
-                drop(write(&mut connection, std::slice::from_mut(job), &outlet).await);
+                drop(write(&mut connection, &mut memory, std::slice::from_mut(job), &outlet).await);
             }
         }
         batch.drain(..).for_each(Job::answer);
@@ -165,10 +166,11 @@ pub(crate) async fn run(
 
 async fn write(
     connection: &mut impl Connection,
+    memory: &mut Memory,
     batch: &mut [Box<dyn Job>],
     outlet: &Outlet,
 ) -> Result<(), Error> {
-    match transact(connection, batch).await {
+    match transact(connection, memory, batch).await {
         Ok(committed) => {
             if let Some(listener) = outlet.listener.get() {
                 listener(committed);
@@ -212,26 +214,45 @@ fn distinct(addresses: impl IntoIterator<Item = Address>) -> Vec<Address> {
     addresses
 }
 
-async fn transact<C: Connection>(connection: &mut C, batch: &mut [Box<dyn Job>]) -> Result<Committed, Error> {
+async fn transact<C: Connection>(
+    connection: &mut C,
+    memory: &mut Memory,
+    batch: &mut [Box<dyn Job>],
+) -> Result<Committed, Error> {
     let tenants: BTreeSet<_> = batch.iter().map(|job| job.tenant().clone()).collect();
     let own_rows = tenants.iter().map(|tenant| Address::new(tenant, Key::Tenant(tenant.clone())));
     let hinted =
         batch.iter().flat_map(|job| job.needs().iter().map(|key| Address::new(job.tenant(), key.clone())));
-    let wanted = distinct(own_rows.chain(hinted));
+    let (remembered, wanted): (Vec<_>, _) =
+        distinct(own_rows.chain(hinted)).into_iter().partition(|address| memory.has(address));
     let (now, docs) = connection.begin(&tenants.iter().collect::<Vec<_>>(), &wanted).await?;
-    let (mut books, mut unreadable) = (Books::default(), Vec::new());
+    let (mut books, mut unreadable) = (Books::with_capacity(wanted.len() + 3 * batch.len()), Vec::new());
     enter(&mut books, wanted, docs, &mut unreadable);
+    tenants.iter().for_each(|tenant| memory.check(tenant, &books));
+    let outdated: Vec<_> =
+        remembered.into_iter().filter_map(|address| memory.recall(address, &mut books).err()).collect();
+    if !outdated.is_empty() {
+        let docs = connection.load(&outdated).await?;
+        enter(&mut books, outdated, docs, &mut unreadable);
+    }
 
     let (mut rest, mut scoutings_left) = (batch, if C::IS_REMOTE { MOST_SCOUTINGS } else { 0 });
     while let [job, later @ ..] = rest {
         while let Some(missing) = job.run(&mut books, now) {
+            let Err(missing) = memory.recall(missing, &mut books) else { continue };
             if let Some((_, error)) = unreadable.iter().find(|(address, _)| *address == missing) {
                 job.fail(error.clone());
                 break;
             }
             let scouts = if scoutings_left > 0 { &later[..] } else { &[] };
             scoutings_left = scoutings_left.saturating_sub(1);
-            let wanted = distinct(scouts.iter().filter_map(|job| job.scout(&books, now)).chain([missing]));
+            let wanted = distinct(
+                scouts
+                    .iter()
+                    .filter_map(|job| job.scout(&books, now))
+                    .filter(|address| !memory.has(address))
+                    .chain([missing]),
+            );
             let docs = connection.load(&wanted).await?;
             enter(&mut books, wanted, docs, &mut unreadable);
         }
@@ -244,5 +265,7 @@ async fn transact<C: Connection>(connection: &mut C, batch: &mut [Box<dyn Job>])
         Change::Update(Address { key: Key::Action(id), .. }, _) => Some(*id),
         _ => None,
     });
-    Ok(Committed { changed_actions: changed_actions.collect(), work: changes.work })
+    let committed = Committed { changed_actions: changed_actions.collect(), work: changes.work };
+    memory.keep(changes.rows);
+    Ok(committed)
 }

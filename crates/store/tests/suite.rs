@@ -5,11 +5,16 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
+use checkrein_core::action::{self, Effect, Proposal, Status};
 use checkrein_core::audit::Verifier;
 use checkrein_core::identity::{self, Member, Tenant};
+use checkrein_core::ledger::Key;
 use checkrein_core::run::{self, NewRun, Origin, Run, RunContent};
-use checkrein_core::{Digest, Refusal, Role, RunId, Stop, TenantId, ThreadId, Timestamp, Txn, UserId};
-use checkrein_store::{Command, Error, Page, Purpose, Store};
+use checkrein_core::{
+    ActionId, Digest, Limits, Refusal, Role, RunId, Stop, TenantId, Terms, ThreadId, Timestamp, Txn, UserId,
+    Zone, json,
+};
+use checkrein_store::{Among, Command, Error, Page, Purpose, Store};
 use futures_util::future::join_all;
 
 enum Database {
@@ -88,9 +93,33 @@ async fn start(store: &Store, tenant: &TenantId, new: NewRun) -> Result<RunId, E
     store.write(tenant, Vec::new(), move |txn| Ok(run::start(txn, &new)?.id)).await
 }
 
+/// Stores one action, which its run has no calls left for.
+async fn refused_call(store: &Store, tenant: &TenantId, id: ActionId, run: RunId) {
+    let (subject, hash, marks, is_repeatable, dry_run, mock, verdict) = Default::default();
+    let (tool, effect, arguments) = (Ok("tool".into()), Effect::Read, json::raw(&()).unwrap());
+    let call = Proposal {
+        id,
+        run,
+        subject,
+        tool,
+        effect,
+        arguments,
+        hash,
+        marks,
+        is_repeatable,
+        dry_run,
+        mock,
+        verdict,
+    };
+    let (policy, definition, backend, caps, timeout, facts_time, key_lifetime) = Default::default();
+    let (limits, zone) = (Limits { tool_calls: 0, ..Limits::default() }, Zone::UTC);
+    let terms = Terms { policy, limits, zone, definition, backend, caps, timeout, facts_time, key_lifetime };
+    store.write(tenant, Vec::new(), move |txn| action::open(txn, &call, &terms)).await.unwrap();
+}
+
 async fn intact_events(store: &Store, tenant: &TenantId) -> u64 {
     let mut verifier = Verifier::new(tenant.clone(), &[]);
-    for event in store.events(tenant, None, 0, 100_000).await.unwrap() {
+    for event in store.events(tenant, 0, 100_000).await.unwrap() {
         verifier.push(&event.body, &event.hash, Some((event.seq, event.run.as_deref())));
     }
     let end = store.read(tenant, Vec::new(), |txn| Ok(txn.get::<Tenant>(tenant)?.chain)).await.unwrap();
@@ -125,10 +154,8 @@ async fn a_tenant_reaches_only_its_own_rows(database: Database) {
     let id = start(&store, &acme, new_run("")).await.unwrap();
     let cancelled = store.write(&globex, Vec::new(), move |txn| run::cancel(txn, id, &user())).await;
     assert!(matches!(cancelled, Err(Error::Refused(Refusal::NotFound("run")))));
-    assert!(
-        store.runs(&globex, &Page { after: None, limit: 9, is_newest_first: true }).await.unwrap().is_empty()
-    );
-    assert!(store.events(&globex, Some(id), 0, 9).await.unwrap().is_empty());
+    assert!(store.runs(&globex, &Page::first(9)).await.unwrap().is_empty());
+    assert_eq!(intact_events(&store, &globex).await, 1);
 }
 
 async fn waiting_commands_share_one_commit(database: Database) {
@@ -154,7 +181,7 @@ async fn one_bad_command_fails_alone_and_leaves_no_trace(database: Database) {
     let store = database.open().await;
     let (acme, taken, unreadable) = (tenant(&store, "acme").await, new_run(""), new_run(""));
     start(&store, &acme, taken.clone()).await.unwrap();
-    let unreadable = start(&store, &acme, unreadable).await.unwrap();
+    let unreadable = start(&database.open().await, &acme, unreadable).await.unwrap();
     database.execute(&format!("UPDATE @agent_runs SET doc = '[]' WHERE id = '{unreadable}'")).await.unwrap();
     let starting = |new: NewRun, then: fn() -> Result<(), Stop>| -> Transition {
         Box::new(move |txn| run::start(txn, &new).and_then(|_| then()))
@@ -215,12 +242,63 @@ async fn pages_follow_byte_order_without_gaps(database: Database) {
             .await
             .unwrap();
     }
-    let (mut names, mut page) = (Vec::new(), Page { after: None, limit: 2, is_newest_first: false });
+    let (mut names, mut page) = (Vec::new(), Page::first(2));
     while let [first @ .., last] = &store.members(&acme, &page).await.unwrap()[..] {
         names.extend(first.iter().chain([last]).map(|member: &Member| member.user.to_string()));
         page.after = Some(last.user.to_string());
     }
     assert_eq!(names, ["B", "a-2", "a_1", "b", "user-1", "я"]);
+}
+
+async fn a_long_runs_events_are_paged_in_order_among_other_runs(database: Database) {
+    let store = database.open().await;
+    let (acme, now) = (tenant(&store, "acme").await, store.now());
+    let runs =
+        [start(&store, &acme, new_run("")).await.unwrap(), start(&store, &acme, new_run("")).await.unwrap()];
+    let ids: Vec<_> = (0..600).map(|number| ActionId::new(now, number)).collect();
+    let calls = ids.iter().zip(runs.iter().cycle()).map(|(id, run)| refused_call(&store, &acme, *id, *run));
+    for call in calls {
+        call.await;
+    }
+
+    let run = store.read(&acme, Vec::new(), |txn| txn.get::<Run>(&runs[0]).cloned()).await.unwrap();
+    let all = store.events(&acme, 0, 1000).await.unwrap();
+    let own: Vec<_> =
+        all.iter().filter(|event| event.run == Some(run.id.to_string())).map(|event| event.seq).collect();
+    assert_eq!(own.len(), 301);
+    for limit in [7, 128, 200] {
+        let mut paged = Vec::new();
+        while let page @ [_, ..] =
+            &store.run_events(&acme, &run, paged.last().copied().unwrap_or(0), limit).await.unwrap()[..]
+        {
+            assert_eq!(page.len(), limit.min(own.len() - paged.len()));
+            paged.extend(page.iter().map(|event| event.seq));
+        }
+        assert_eq!(paged, own);
+    }
+
+    let listed = async |after: Option<ActionId>, status| {
+        let page = Page { after: after.map(|id| id.to_string()), limit: 2 };
+        let actions = store.actions(&acme, &Among::Thread(run.thread.clone()), status, &page).await.unwrap();
+        actions.iter().map(|action| action.id).collect::<Vec<_>>()
+    };
+    assert_eq!(listed(None, Some(Status::Denied)).await, [ids[598], ids[596]]);
+    assert_eq!(listed(Some(ids[2]), None).await, [ids[0]]);
+    assert_eq!(listed(None, Some(Status::Pending)).await, []);
+    assert_eq!(listed(Some(ids[599]), None).await, [], "a cursor from another thread must lead nowhere");
+}
+
+async fn what_a_writer_remembers_gives_way_to_another_writers_change(database: Database) {
+    let (first, second) = (database.open().await, database.open().await);
+    let acme = tenant(&first, "acme").await;
+    for needs in [|id| vec![Key::Run(id)], |_| Vec::new()] as [fn(RunId) -> Vec<Key>; 2] {
+        start(&first, &acme, new_run("")).await.unwrap();
+        let id = start(&first, &acme, new_run("")).await.unwrap();
+        second.write(&acme, Vec::new(), move |txn| run::cancel(txn, id, &user())).await.unwrap();
+        assert!(
+            first.write(&acme, needs(id), move |txn| Ok(txn.get::<Run>(&id)?.is_cancelled())).await.unwrap()
+        );
+    }
 }
 
 async fn events_can_be_neither_changed_nor_removed(database: Database) {
@@ -265,6 +343,8 @@ on_both! {
     one_bad_command_fails_alone_and_leaves_no_trace,
     stores_that_start_together_and_race_keep_one_chain_a_tenant,
     pages_follow_byte_order_without_gaps,
+    a_long_runs_events_are_paged_in_order_among_other_runs,
+    what_a_writer_remembers_gives_way_to_another_writers_change,
     events_can_be_neither_changed_nor_removed,
     a_missing_database_and_a_newer_one_are_refused,
 }

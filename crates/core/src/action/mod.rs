@@ -30,7 +30,8 @@ pub use marks::{Mark, REPEAT_WINDOW, Resource};
 pub use outcome::{Attempt, Finding, Outcome, record_attempt, record_lookup};
 pub use propose::{Opened, Proposal, decide, open};
 pub use state::{
-    Action, Approval, Approvals, Code, Content, Dossier, Effect, Grant, Layer, Marks, Reason, Sending, Status,
+    Action, Approval, Approvals, Code, Content, Dossier, Effect, Grant, Layer, Marks, Previous, Reason,
+    Sending, Status,
 };
 pub use timers::{Step, Work, advance};
 pub use verdict::{Call, Denial, Lookup, Method, Plan, Request, Requirement, Shown, Verdict, Waiver};

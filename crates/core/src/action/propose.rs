@@ -5,13 +5,13 @@ use serde_json::value::RawValue;
 use super::life::{GRACE, Life, about};
 use super::marks::is_repeat_of;
 use super::{
-    Action, Approval, Code, Content, Denial, Dossier, Effect, Layer, Mark, Marks, Permit, Plan, Status,
-    Verdict, Waiver, claim, timers,
+    Action, Approval, Code, Content, Denial, Dossier, Effect, Layer, Mark, Marks, Permit, Plan, Previous,
+    Status, Verdict, Waiver, claim, timers,
 };
 use crate::audit::{Event, Kind};
 use crate::json::Raw;
-use crate::run::{Run, RunStatus, subject_of};
-use crate::{ActionId, Digest, Name, RunId, Stop, Subject, Terms, ThreadId, Txn, caps};
+use crate::run::{Run, RunStatus, append, subject_of};
+use crate::{ActionId, Digest, Name, RunId, Stop, Subject, Terms, ThreadId, Timestamp, Txn, caps};
 
 /// No limit bounds the calls that are refused for being over one, so large arguments of theirs are not kept.
 const MOST_UNCOUNTED_BYTES: usize = 4096;
@@ -91,7 +91,8 @@ pub fn open(txn: &mut Txn<'_>, proposal: &Proposal, terms: &Terms) -> Result<Ope
         arguments = RawValue::NULL.to_owned().into();
     }
 
-    let action = new_action(proposal, &run, terms, txn);
+    let previous = append(txn, &mut run, proposal.id)?;
+    let action = new_action(proposal, &run, previous, terms, txn.now());
     txn.put(run.id, run);
     let unknown_tool = proposal.tool.clone().err();
     txn.put(proposal.id, Content { unknown_tool, ..Content::new(arguments) });
@@ -147,7 +148,7 @@ fn obstacle(txn: &Txn<'_>, proposal: &Proposal) -> Result<Option<Denial>, Stop> 
     Ok(twin.filter(|twin| twin.is_open()).map(|_| Denial::new(Code::Duplicate, Layer::Limits, message)))
 }
 
-fn new_action(proposal: &Proposal, run: &Run, terms: &Terms, txn: &Txn<'_>) -> Action {
+fn new_action(proposal: &Proposal, run: &Run, previous: Previous, terms: &Terms, now: Timestamp) -> Action {
     Action {
         id: proposal.id,
         run: run.id,
@@ -158,8 +159,9 @@ fn new_action(proposal: &Proposal, run: &Run, terms: &Terms, txn: &Txn<'_>) -> A
         status: Status::Proposed,
         hash: proposal.hash,
         policy: terms.policy,
-        created_at: txn.now(),
-        updated_at: txn.now(),
+        previous,
+        created_at: now,
+        updated_at: now,
         due_at: None,
         lease: 0,
         facts_time: terms.facts_time,

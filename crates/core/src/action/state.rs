@@ -95,6 +95,8 @@ pub struct Action {
     pub run: RunId,
     pub thread: ThreadId,
     pub subject: Option<Subject>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub previous: Previous,
     /// Empty for a tool that the policy lacks: that name is the model's text and is kept with the content.
     pub tool: Name,
     pub effect: Effect,
@@ -142,6 +144,13 @@ impl Action {
     pub fn is_open(&self) -> bool {
         if self.dry_run { self.status == Status::Proposed } else { !self.status.is_final() }
     }
+}
+
+/// The actions that came just before one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Previous {
+    pub in_run: Option<ActionId>,
+    pub in_thread: Option<ActionId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -99,6 +99,6 @@ impl Event {
     #[expect(clippy::expect_used, reason = "strings and integers always serialise")]
     pub(super) fn into_body(self, tenant: &TenantId, seq: u64, now: Timestamp) -> String {
         let event = Self { at: Some(now.to_string()), seq: Some(seq), tenant: Some(tenant.clone()), ..self };
-        serde_json::to_string(&event).expect("an event is plain data")
+        crate::json::to_text(&event).expect("an event is plain data")
     }
 }

@@ -11,6 +11,8 @@ pub use verify::{Break, Summary, Verifier};
 
 use crate::{Digest, RunId, TenantId, Timestamp};
 
+pub const MILESTONE_EVERY: u64 = 128;
+
 /// The end of a chain. An empty one has position 0 and a hash of zeros.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Chain {
@@ -24,6 +26,10 @@ pub struct Sealed {
     pub tenant: TenantId,
     pub seq: u64,
     pub run: Option<RunId>,
+    /// The run's event before this one.
+    pub previous_in_run: Option<u64>,
+    /// Set on every [`MILESTONE_EVERY`]th event of a run, so that a page can start near any place in a long run.
+    pub is_milestone: bool,
     /// The event's canonical JSON, exactly as hashed.
     pub body: String,
     pub hash: Digest,
@@ -35,7 +41,15 @@ impl Chain {
         let run = event.run;
         let body = event.into_body(tenant, self.seq, now);
         self.hash = self.hash.chain(body.as_bytes());
-        Sealed { tenant: tenant.clone(), seq: self.seq, run, body, hash: self.hash }
+        Sealed {
+            tenant: tenant.clone(),
+            seq: self.seq,
+            run,
+            previous_in_run: None,
+            is_milestone: false,
+            body,
+            hash: self.hash,
+        }
     }
 }
 

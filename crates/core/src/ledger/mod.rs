@@ -11,8 +11,9 @@ use foldhash::HashMap;
 pub use record::{Key, Record, Row};
 
 use crate::action::Work;
-use crate::audit::{Event, Sealed};
+use crate::audit::{Event, MILESTONE_EVERY, Sealed};
 use crate::identity::Tenant;
+use crate::run::Run;
 use crate::{Refusal, TenantId, Timestamp};
 
 #[derive(Debug, PartialEq)]
@@ -70,13 +71,17 @@ pub struct Books {
 }
 
 impl Books {
+    pub fn with_capacity(rows: usize) -> Self {
+        Self { slots: HashMap::with_capacity_and_hasher(rows, Default::default()), ..Self::default() }
+    }
+
     /// Records what the database holds at `address`: `None` for no row.
     pub fn load(&mut self, address: Address, row: Option<Row>) {
         self.slots.entry(address).or_insert(Slot { is_stored: row.is_some(), row, is_changed: false });
     }
 
     fn txn<'a>(&'a self, tenant: &'a TenantId, now: Timestamp) -> Txn<'a> {
-        Txn { books: self, tenant, now, staged: Vec::new(), events: Vec::new(), work: Vec::new() }
+        Txn { books: self, tenant, now, staged: Vec::with_capacity(8), events: Vec::new(), work: Vec::new() }
     }
 
     /// Runs a function for `tenant` and keeps nothing that it writes.
@@ -180,6 +185,11 @@ impl Txn<'_> {
         id: &R::Id,
         edit: impl FnOnce(&mut R) -> T,
     ) -> Result<T, Stop> {
+        let key = R::key(id.clone());
+        let staged = self.staged.iter_mut().find(|(address, _)| address.key == key);
+        if let Some(record) = staged.and_then(|(_, row)| R::in_row_mut(row.as_mut()?)) {
+            return Ok(edit(record));
+        }
         let mut record = self.get::<R>(id)?.clone();
         let value = edit(&mut record);
         self.put(id.clone(), record);
@@ -221,12 +231,22 @@ impl Txn<'_> {
     }
 
     fn seal_events(&mut self) -> Result<Vec<Sealed>, Stop> {
-        if self.events.is_empty() {
+        if self.events.is_empty() && self.staged.iter().all(|(address, _)| address.key.is_shared()) {
             return Ok(Vec::new());
         }
-        let mut chain = self.tenant()?.chain;
-        let sealed = self.events.drain(..).map(|event| chain.append(event, self.tenant, self.now)).collect();
-        self.update_tenant(|tenant| tenant.chain = chain)?;
-        Ok(sealed)
+        let (mut chain, mut all) = (self.tenant()?.chain, Vec::with_capacity(self.events.len()));
+        for event in std::mem::take(&mut self.events) {
+            let mut sealed = chain.append(event, self.tenant, self.now);
+            if let Some(run) = sealed.run {
+                self.update(&run, |run: &mut Run| {
+                    run.events += 1;
+                    sealed.previous_in_run = run.last_event.replace(sealed.seq);
+                    sealed.is_milestone = run.events.is_multiple_of(MILESTONE_EVERY);
+                })?;
+            }
+            all.push(sealed);
+        }
+        self.update_tenant(|tenant| (tenant.chain, tenant.revision) = (chain, tenant.revision + 1))?;
+        Ok(all)
     }
 }

@@ -18,6 +18,7 @@ pub trait Record: Clone + Serialize + DeserializeOwned {
 
     fn key(id: Self::Id) -> Key;
     fn in_row(row: &Row) -> Option<&Self>;
+    fn in_row_mut(row: &mut Row) -> Option<&mut Self>;
     fn into_row(self) -> Row;
 }
 
@@ -60,6 +61,10 @@ macro_rules! records {
             }
 
             fn in_row(row: &Row) -> Option<&Self> {
+                if let Row::$record(record) = row { Some(record) } else { None }
+            }
+
+            fn in_row_mut(row: &mut Row) -> Option<&mut Self> {
                 if let Row::$record(record) = row { Some(record) } else { None }
             }
 

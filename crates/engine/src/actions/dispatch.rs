@@ -19,6 +19,7 @@ use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use super::evaluate::Occasion;
+use super::finishing::Finishing;
 use crate::auth::{Credential, RunContext};
 use crate::views::{ActionView, Audience};
 use crate::{Caller, Engine, Error};
@@ -47,7 +48,7 @@ fn no_arguments() -> Value {
 struct Incoming {
     run: Arc<RunContext>,
     /// The run, if it starts with this call.
-    starts: Option<NewRun>,
+    starts: Option<Box<NewRun>>,
     call: ToolCall,
     canonical: Raw,
 }
@@ -73,19 +74,18 @@ impl Engine {
         let (run, starts) = self.run_for(caller, run_name).await?;
         let canonical = RawValue::from_string(json::canonical(&call.arguments)?)?.into();
         let (engine, incoming) = (self.clone(), Incoming { run, starts, call, canonical });
-        // On a task of its own, so that a caller who hangs up does not leave the call half done.
-        let task = self.tasks.spawn(async move {
+        let carried = async move {
             let _room = room;
             engine.carry(incoming).await
-        });
-        task.await.map_err(|_| Error::Store(checkrein_store::Error::Panicked))?
+        };
+        Finishing::new(&self.tasks, carried).await
     }
 
     async fn run_for(
         &self,
         caller: Caller,
         name: Option<&str>,
-    ) -> Result<(Arc<RunContext>, Option<NewRun>), Error> {
+    ) -> Result<(Arc<RunContext>, Option<Box<NewRun>>), Error> {
         let (tenant, key) = match &caller.0 {
             Credential::RunToken(run) => return Ok((run.clone(), None)),
             Credential::Key { tenant, key, .. } => (tenant, *key),
@@ -119,7 +119,7 @@ impl Engine {
                 expires_at,
                 name: Digest::default(),
             };
-            return Ok((Arc::new(run), Some(new)));
+            return Ok((Arc::new(run), Some(Box::new(new))));
         };
         let run = self
             .store
@@ -161,13 +161,8 @@ impl Engine {
         let (tenant, id) = (&run.tenant, self.ids.next(self.store.now(), ActionId::new));
         let offer = policy.offer(tenant, &call.tool);
         let terms = offer.as_ref().map_or_else(|_| policy.bare_terms(tenant), Offer::terms);
-        let occasion = Occasion {
-            action: id,
-            run: run.id,
-            thread: &run.thread,
-            subject: run.subject.as_ref(),
-            is_recheck: false,
-        };
+        let occasion =
+            Occasion { action: id, run: run.id, thread: &run.thread, subject: run.subject.as_ref() };
 
         let proposal = self.propose(policy, incoming, &occasion, &offer).await?;
         let mut opened = self.open(incoming, proposal, terms.clone()).await?;
@@ -186,13 +181,13 @@ impl Engine {
                 return Ok(Err(Arc::new(RunContext { subject: Some(subject), ..RunContext::clone(run) })));
             }
             (Opened::Decided(dossier, Some(permit)), Ok(offer)) => {
-                (self.read_now(policy, offer, *dossier, permit).await?, false)
+                (self.read_now(policy, offer, dossier, permit).await?, false)
             }
             (Opened::Decided(dossier, _), _) if is_answer(&dossier.action) => (*dossier, false),
             (Opened::Repeat(first), _) => {
-                (self.dossier_when(tenant, first, patience, is_answer).await?, true)
+                (Box::pin(self.dossier_when(tenant, first, patience, is_answer)).await?, true)
             }
-            _ => (self.dossier_when(tenant, id, patience, is_answer).await?, false),
+            _ => (Box::pin(self.dossier_when(tenant, id, patience, is_answer)).await?, false),
         };
         Ok(Ok(ActionView { repeat, ..ActionView::of(dossier, Audience::Agent) }))
     }
@@ -203,7 +198,7 @@ impl Engine {
         Incoming { run, call, canonical, .. }: &Incoming,
         occasion: &Occasion<'_>,
         offer: &Result<Offer<'_>, Denial>,
-    ) -> Result<Proposal, Error> {
+    ) -> Result<Box<Proposal>, Error> {
         let bare_hash = || policy.bare_hash(&run.tenant, run.id, occasion.subject, &call.tool, canonical);
         let verdict = match offer.clone().and_then(|offer| admit(offer, run, &call.arguments)) {
             Err(denial) => Some(Verdict { hash: bare_hash(), facts: None, amount: None, plan: Err(denial) }),
@@ -212,7 +207,7 @@ impl Engine {
         };
         let tool = offer.as_ref().ok().map(|offer| offer.tool);
         let can_linger = tool.is_some_and(|tool| tool.effect != Effect::Read || tool.escalates());
-        Ok(Proposal {
+        Ok(Box::new(Proposal {
             id: occasion.action,
             run: run.id,
             subject: run.subject.clone(),
@@ -229,13 +224,19 @@ impl Engine {
             dry_run: call.dry_run,
             mock: offer.as_ref().is_ok_and(Offer::is_mock),
             verdict,
-        })
+        }))
     }
 
-    async fn open(&self, incoming: &Incoming, proposal: Proposal, terms: Terms) -> Result<Opened, Error> {
+    async fn open(
+        &self,
+        incoming: &Incoming,
+        proposal: Box<Proposal>,
+        terms: Terms,
+    ) -> Result<Opened, Error> {
         let (run, starts) = (&incoming.run, incoming.starts.clone());
         let mut needs = vec![Key::Run(run.id), Key::Activation(Activation::ID)];
-        needs.extend(run.subject.is_none().then(|| Key::Thread(run.thread.clone())));
+        let uses_thread = run.subject.is_none() || run.thread.own_run().is_none();
+        needs.extend(uses_thread.then(|| Key::Thread(run.thread.clone())));
         needs.extend([proposal.marks.repeat, proposal.marks.duplicate].into_iter().flatten().map(Key::Mark));
         if let (Some(verdict), true) = (&proposal.verdict, proposal.effect != Effect::Read) {
             needs.extend(plan_keys(proposal.id, verdict));
@@ -254,7 +255,7 @@ impl Engine {
         &self,
         policy: &Policy,
         offer: Offer<'_>,
-        mut dossier: Dossier,
+        mut dossier: Box<Dossier>,
         permit: Permit,
     ) -> Result<Dossier, Error> {
         let (tenant, id) = (offer.tenant(), dossier.action.id);
@@ -275,12 +276,12 @@ impl Engine {
                 action::record_attempt(txn, &permit, &attempt, 0)?;
                 Dossier::read(txn, id)
             });
-            dossier = recorded.await?;
+            *dossier = recorded.await?;
         }
         if let (Status::Succeeded, Some(content)) = (dossier.action.status, &mut dossier.content) {
             content.result = result;
         }
-        Ok(dossier)
+        Ok(*dossier)
     }
 }
 

@@ -1,13 +1,13 @@
 //! Gathers what a tool's rules need, and runs them. Proposals and rechecks both come here.
 
 use bytes::Bytes;
-use checkrein_core::action::{Call, Code, Content, Denial, Layer, Verdict};
+use checkrein_core::action::{Action, Call, Code, Content, Denial, Layer, Verdict};
 use checkrein_core::json::Raw;
 use checkrein_core::ledger::Key;
 use checkrein_core::run::RunContent;
 use checkrein_core::{ActionId, RunId, Subject, TenantId, ThreadId};
 use checkrein_policy::{Answer, Context, Evaluation, Offer, PastCall};
-use checkrein_store::{ActionFilter, Page};
+use checkrein_store::{Among, Page};
 use futures_util::{StreamExt, stream};
 use tokio::time::Instant;
 
@@ -24,7 +24,6 @@ pub(super) struct Occasion<'a> {
     pub run: RunId,
     pub thread: &'a ThreadId,
     pub subject: Option<&'a Subject>,
-    pub is_recheck: bool,
 }
 
 impl Engine {
@@ -40,10 +39,13 @@ impl Engine {
             let content = self
                 .store
                 .read(tenant, vec![Key::RunContent(run)], |txn| Ok(txn.find::<RunContent>(&run)?.cloned()));
-            attributes = content.await?.and_then(|content| content.attributes);
+            attributes = Box::pin(content).await?.and_then(|content| content.attributes);
         }
-        let history =
-            if offer.tool.reads_history() { self.history(tenant, occasion).await? } else { Some(Vec::new()) };
+        let history = if offer.tool.reads_history() {
+            Box::pin(self.history(tenant, occasion)).await?
+        } else {
+            Some(Vec::new())
+        };
         let context = Context {
             action: occasion.action,
             run,
@@ -55,7 +57,8 @@ impl Engine {
         };
         let mut evaluation = offer.evaluate(&context, arguments);
         let lookups = match history {
-            Some(_) => self.look_up_facts(offer, &mut evaluation).await,
+            Some(_) if !offer.tool.has_facts() => Ok(()),
+            Some(_) => Box::pin(self.look_up_facts(offer, &mut evaluation)).await,
             None => {
                 let message = format!(
                     "This thread has over {LONGEST_HISTORY} calls, too many for a rule to read. Start another."
@@ -66,28 +69,28 @@ impl Engine {
         Ok(evaluation.verdict(lookups))
     }
 
-    /// The thread's earlier calls, oldest first, or `None` if there are too many. A recheck also sees the writes
-    /// that came later and were sent first.
+    /// The thread's earlier calls, oldest first, or `None` if there are too many. With them are the writes that
+    /// came later and were sent first, which a recheck must know of.
     async fn history(
         &self,
         tenant: &TenantId,
         occasion: &Occasion<'_>,
     ) -> Result<Option<Vec<PastCall>>, Error> {
-        let filter = ActionFilter { thread: Some(occasion.thread.clone()), ..ActionFilter::default() };
-        let page = Page { after: None, limit: LONGEST_HISTORY + 1, is_newest_first: false };
-        let mut actions = self.store.actions(tenant, &filter, &page).await?;
+        let (thread, page) = (Among::Thread(occasion.thread.clone()), Page::first(LONGEST_HISTORY + 1));
+        let mut actions = self.store.actions(tenant, &thread, None, &page).await?;
         if actions.len() > LONGEST_HISTORY {
             return Ok(None);
         }
-        let overtook =
-            |action: &checkrein_core::action::Action| action.sending.is_some() && action.status.is_sent();
+        actions.reverse();
+        let mut is_later = false;
         actions.retain(|action| {
-            let counts = action.id < occasion.action || !occasion.is_recheck || overtook(action);
-            counts && action.id != occasion.action && !action.dry_run && !action.tool.is_empty()
+            is_later |= action.id == occasion.action;
+            let counts = !is_later || action.sending.is_some() && action.status.is_sent();
+            counts && !action.dry_run && !action.tool.is_empty()
         });
         let needs = actions.iter().map(|action| Key::Content(action.id)).collect();
         let calls = self.store.read(tenant, needs, |txn| {
-            let past = |action: &checkrein_core::action::Action| {
+            let past = |action: &Action| {
                 let arguments = txn.find::<Content>(&action.id)?.map(|content| content.arguments.clone());
                 let (tool, at) = (action.tool.clone(), action.created_at);
                 Ok(PastCall {

@@ -83,13 +83,7 @@ impl Engine {
         let (verdict, terms) = match policy.offer(tenant, &action.tool) {
             Ok(offer) => {
                 let subject = action.subject.as_ref();
-                let occasion = Occasion {
-                    action: id,
-                    run: action.run,
-                    thread: &action.thread,
-                    subject,
-                    is_recheck: true,
-                };
+                let occasion = Occasion { action: id, run: action.run, thread: &action.thread, subject };
                 (self.evaluate(offer, &occasion, content.arguments.clone()).await?, offer.terms())
             }
             Err(denial) => (

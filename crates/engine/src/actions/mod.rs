@@ -3,6 +3,7 @@
 mod dispatch;
 mod evaluate;
 mod execute;
+mod finishing;
 mod review;
 mod send;
 mod watch;

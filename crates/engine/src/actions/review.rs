@@ -7,7 +7,7 @@ use checkrein_core::ledger::Key;
 use checkrein_core::run::{Origin, Run, RunName};
 use checkrein_core::{ActionId, Refusal, Role, RunId, Stop, ThreadId, Txn, UserId};
 use checkrein_policy::Format;
-use checkrein_store::{ActionFilter, Page};
+use checkrein_store::{Among, Page};
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::IntoParams;
@@ -77,11 +77,10 @@ impl Engine {
         }
         let resource = dossier.action.marks.resource;
         let mut view = ActionView::of(dossier, audience);
-        if let (Some(card), Some(_)) = (&mut view.card, resource) {
-            let page = Page { after: None, limit: MOST_RELATED + 1, is_newest_first: true };
+        if let (Some(card), Some(resource)) = (&mut view.card, resource) {
             let others = self
                 .store
-                .actions(tenant, &ActionFilter { resource, ..ActionFilter::default() }, &page)
+                .actions(tenant, &Among::Resource(resource), None, &Page::first(MOST_RELATED + 1))
                 .await?;
             card.related =
                 others.iter().filter(|other| other.id != id).take(MOST_RELATED).map(Related::from).collect();
@@ -97,24 +96,29 @@ impl Engine {
         query: ActionQuery,
     ) -> Result<List<ActionView>, Error> {
         let (tenant, audience) = (caller.tenant(), self.audience(caller)?);
-        let page = Paging { cursor: query.cursor, limit: query.limit }.page::<ActionId>(true)?;
-        let thread = self.store.read(tenant, Vec::new(), |txn| match (&caller.0, query.run, run_name) {
-            (_, None, _) if audience == Audience::Reader => Ok(None),
-            (_, Some(run), _) if audience == Audience::Reader => {
-                Ok(Some(txn.get::<Run>(&run)?.thread.clone()))
-            }
-            (Credential::RunToken(run), ..) => Ok(Some(run.thread.clone())),
-            (Credential::Key { key, .. }, _, None) => Ok(Some(ThreadId::of_key(*key))),
-            (Credential::Key { key, .. }, _, Some(name)) => {
-                Ok(Some(ThreadId::of_run(txn.get::<RunName>(&RunName::id(*key, name))?.run)))
+        let page = Paging { cursor: query.cursor, limit: query.limit }.page::<ActionId>()?;
+        let among = self.store.read(tenant, Vec::new(), |txn| {
+            let own_thread = match (&caller.0, run_name) {
+                _ if audience == Audience::Reader => None,
+                (Credential::RunToken(run), _) => Some(run.thread.clone()),
+                (Credential::Key { key, .. }, None) => Some(ThreadId::of_key(*key)),
+                (Credential::Key { key, .. }, Some(name)) => {
+                    Some(ThreadId::of_run(txn.get::<RunName>(&RunName::id(*key, name))?.run))
+                }
+            };
+            match (query.run.map(|run| txn.get::<Run>(&run)).transpose()?, own_thread) {
+                (Some(run), own) if own.as_ref().is_none_or(|own| *own == run.thread) => {
+                    Ok(Among::Run(run.id))
+                }
+                (Some(_), _) => Err(Refusal::NotFound("run").into()),
+                (None, own) => Ok(own.map_or(Among::Tenant, Among::Thread)),
             }
         });
-        let filter =
-            ActionFilter { status: query.status, run: query.run, thread: thread.await?, resource: None };
-        let mut found = self.store.actions(tenant, &filter, &page).await?;
+        let among = among.await?;
+        let mut found = self.store.actions(tenant, &among, query.status, &page).await?;
         if found.iter().any(is_read_in_flight) {
             self.store.catch_up(tenant).await?;
-            found = self.store.actions(tenant, &filter, &page).await?;
+            found = self.store.actions(tenant, &among, query.status, &page).await?;
         }
         let found = List::of(found, &page, |action| action.id);
         let mut items = Vec::new();

@@ -6,7 +6,7 @@ use checkrein_core::action::{Action, Effect, Status};
 use checkrein_core::caps::{Counter, SharedCounter};
 use checkrein_core::identity::Tenant;
 use checkrein_core::{Digest, TenantId, Zone};
-use checkrein_store::{ActionFilter, Page, Store};
+use checkrein_store::{Among, Page, Store};
 
 use crate::model::Model;
 use crate::node::signing_key;
@@ -25,8 +25,8 @@ pub async fn close(stage: &Stage) -> Report {
     let (store, mut model) = (stage.nodes[0].engine.store(), std::mem::take(&mut stage.world.lock().model));
     let (mut all, mut chain_ends) = (Vec::new(), Vec::new());
     for tenant in TENANTS.map(|tenant| tenant.parse::<TenantId>().unwrap()) {
-        let page = Page { after: None, limit: 1 << 20, is_newest_first: false };
-        let actions = store.actions(&tenant, &ActionFilter::default(), &page).await.unwrap();
+        let page = Page::first(1 << 20);
+        let actions = store.actions(&tenant, &Among::Tenant, None, &page).await.unwrap();
         actions.iter().for_each(|action| check_outcome(&mut model, action));
         for run in store.runs(&tenant, &page).await.unwrap() {
             let open =
@@ -44,7 +44,7 @@ pub async fn close(stage: &Stage) -> Report {
 
         let chain = checkrein_engine::audit::verify(store, &tenant, &[signing_key().public()]).await.unwrap();
         model.require(chain.is_ok(), "the audit chain is broken", &chain);
-        let events = store.events(&tenant, None, 0, 1 << 20).await.unwrap();
+        let events = store.events(&tenant, 0, 1 << 20).await.unwrap();
         let to_pending = events.iter().filter(|event| event.body.contains("action.pending")).count();
         let approved_first =
             actions.iter().filter(|action| action.approval.is_some() && action.exception.is_none()).count();

@@ -32,7 +32,7 @@ macro_rules! insist {
 
 /// How many events there are, apart from checkpoints. Each commit of an action's life adds at least one.
 async fn position(stage: &Stage) -> usize {
-    let events = stage.nodes[0].engine.store().events(&TENANT.parse().unwrap(), None, 0, 1000).await.unwrap();
+    let events = stage.nodes[0].engine.store().events(&TENANT.parse().unwrap(), 0, 1000).await.unwrap();
     events.iter().filter(|event| !event.body.contains("checkpoint")).count()
 }
 

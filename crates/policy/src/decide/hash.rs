@@ -61,7 +61,7 @@ impl<'a> Hashed<'a> {
     reason = "a hash over nothing would match any other, so there is no safe fallback"
 )]
 fn text(value: &(impl Serialize + ?Sized)) -> String {
-    serde_json::to_string(value).expect("strings, integers and JSON values always serialise")
+    checkrein_core::json::to_text(value).expect("strings, integers and JSON values always serialise")
 }
 
 impl Policy {

@@ -209,11 +209,16 @@ impl Evaluation<'_> {
         let (escalated_by, escalation) = ruled?;
         amount?;
 
-        let call = self.call(&tool.execute, &[self.action_val(&self.action.to_string())])?;
+        let action = if tool.reads.action { self.action_val(&self.action.to_string()) } else { Val::Null };
+        let call = self.call(&tool.execute, &[action])?;
         let shown = self.shown()?;
         // The id differs between a dry run and the real call, and tells an approver nothing.
-        let anonymous = self.call(&tool.execute, &[self.action_val("action-id")])?;
-        let hash = self.hash(&shown, Some(&anonymous.request));
+        let anonymous = tool
+            .reads
+            .action
+            .then(|| self.call(&tool.execute, &[self.action_val("action-id")]))
+            .transpose()?;
+        let hash = self.hash(&shown, Some(&anonymous.as_ref().unwrap_or(&call).request));
         let by_subject = tool.approval.by_subject && escalated_by.is_empty();
         if by_subject && self.subject.is_none() && !tool.is_harmless() {
             return Err(facts::no_subject());

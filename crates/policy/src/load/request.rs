@@ -33,7 +33,9 @@ impl Scope<'_> {
             None if method == Method::Get => Body::None,
             None => Body::Arguments,
         };
-        Some(RequestPlan { backend: backend?, method, path: path?, query: query?, body })
+        let plan =
+            RequestPlan { backend: backend?, method, path: path?, query: query?, body, names_tenant: false };
+        Some(RequestPlan { names_tenant: plan.mentions("tenant"), ..plan })
     }
 
     fn path(&mut self, node: &Node, locals: Locals<'_>) -> Option<Template> {

@@ -50,6 +50,9 @@ pub(super) fn load(
     let execute_fields = execute_node.fields(&[&REQUEST_KEYS[..], &["owner"]].concat(), scope.report);
     let execute = scope.request(&execute_fields, &[action()]);
 
+    // A false alarm, from a word such as "transaction", costs only a little time.
+    scope.reads.action = execute_node.to_json().to_string().contains("action");
+
     let digest = digest(&definition, &scope);
     let Scope { slots, stages, reads, .. } = scope;
     let slowest = |stage: &Vec<crate::tool::Fact>| {

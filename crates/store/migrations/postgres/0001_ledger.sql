@@ -23,21 +23,22 @@ CREATE TABLE checkrein.agent_tenants (
 
 CREATE TABLE checkrein.agent_actions (
     LIKE checkrein.agent_members INCLUDING ALL,
-    run_id text COLLATE "C" NOT NULL, thread text COLLATE "C" NOT NULL, status text COLLATE "C" NOT NULL,
-    resource text COLLATE "C", due_at bigint
+    run_id text COLLATE "C" NOT NULL, thread text COLLATE "C" NOT NULL,
+    previous_in_run text COLLATE "C", previous_in_thread text COLLATE "C",
+    status text COLLATE "C" NOT NULL, resource text COLLATE "C", due_at bigint
 );
-CREATE INDEX agent_actions_by_thread ON checkrein.agent_actions (tenant_id, thread, id);
 CREATE INDEX agent_actions_by_status ON checkrein.agent_actions (tenant_id, status, id)
-    WHERE status <> 'succeeded' AND status <> 'denied';
+    WHERE status <> 'succeeded' AND status <> 'denied' AND status <> 'reading';
 CREATE INDEX agent_actions_by_resource ON checkrein.agent_actions (tenant_id, resource, id) WHERE resource IS NOT NULL;
 CREATE INDEX agent_actions_by_due ON checkrein.agent_actions (due_at) WHERE due_at IS NOT NULL;
 
 CREATE TABLE checkrein.agent_events (
     tenant_id text COLLATE "C" NOT NULL, seq bigint NOT NULL, run_id text COLLATE "C",
-    body text NOT NULL, hash text NOT NULL,
+    body text NOT NULL, hash text NOT NULL, previous_seq bigint, milestone_of text COLLATE "C",
     PRIMARY KEY (tenant_id, seq)
 );
-CREATE INDEX agent_events_by_run ON checkrein.agent_events (tenant_id, run_id, seq) WHERE run_id IS NOT NULL;
+CREATE INDEX agent_events_milestones ON checkrein.agent_events (tenant_id, milestone_of, seq)
+    WHERE milestone_of IS NOT NULL;
 
 -- The trigger also holds for a superuser, whom privileges do not bind.
 CREATE FUNCTION checkrein.refuse_change() RETURNS trigger LANGUAGE plpgsql SET search_path = '' AS

@@ -21,19 +21,21 @@ CREATE TABLE agent_contents  (tenant_id TEXT NOT NULL, id TEXT NOT NULL, doc TEX
 
 CREATE TABLE agent_actions (
     tenant_id TEXT NOT NULL, id TEXT NOT NULL, doc TEXT NOT NULL,
-    run_id TEXT NOT NULL, thread TEXT NOT NULL, status TEXT NOT NULL, resource TEXT, due_at INTEGER,
+    run_id TEXT NOT NULL, thread TEXT NOT NULL, previous_in_run TEXT, previous_in_thread TEXT,
+    status TEXT NOT NULL, resource TEXT, due_at INTEGER,
     PRIMARY KEY (tenant_id, id)
 ) STRICT;
-CREATE INDEX agent_actions_by_thread ON agent_actions (tenant_id, thread, id);
-CREATE INDEX agent_actions_by_status ON agent_actions (tenant_id, status, id) WHERE status <> 'succeeded' AND status <> 'denied';
+CREATE INDEX agent_actions_by_status ON agent_actions (tenant_id, status, id)
+    WHERE status <> 'succeeded' AND status <> 'denied' AND status <> 'reading';
 CREATE INDEX agent_actions_by_resource ON agent_actions (tenant_id, resource, id) WHERE resource IS NOT NULL;
 CREATE INDEX agent_actions_by_due ON agent_actions (due_at) WHERE due_at IS NOT NULL;
 
 CREATE TABLE agent_events (
     tenant_id TEXT NOT NULL, seq INTEGER NOT NULL, run_id TEXT, body TEXT NOT NULL, hash TEXT NOT NULL,
+    previous_seq INTEGER, milestone_of TEXT,
     PRIMARY KEY (tenant_id, seq)
 ) STRICT, WITHOUT ROWID;
-CREATE INDEX agent_events_by_run ON agent_events (tenant_id, run_id, seq) WHERE run_id IS NOT NULL;
+CREATE INDEX agent_events_milestones ON agent_events (tenant_id, milestone_of, seq) WHERE milestone_of IS NOT NULL;
 
 CREATE TRIGGER agent_events_no_update BEFORE UPDATE ON agent_events
 BEGIN SELECT RAISE(ABORT, 'audit events are append-only'); END;
