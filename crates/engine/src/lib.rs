@@ -13,12 +13,14 @@ mod upkeep;
 pub mod views;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use actions::{ActionQuery, ToolCall};
 use arc_swap::ArcSwap;
 pub use auth::Caller;
 use checkrein_core::action::{self, Activation};
 use checkrein_core::audit::SigningKey;
+use checkrein_core::ledger::Key;
 use checkrein_core::{Digest, TenantId};
 use checkrein_policy::Policy;
 use checkrein_store::{Committed, Store};
@@ -27,7 +29,7 @@ pub use ids::Ids;
 pub use paging::{List, Paging};
 pub use runs::RunRequest;
 use tokio::runtime::Handle;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::{Mutex, Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -52,8 +54,9 @@ pub struct Parts {
 pub struct Engine {
     store: Store,
     policy: ArcSwap<Policy>,
-    /// Held while the database and `policy` name different versions.
+    /// Held while the database and `policy` may name different versions.
     reloading: Mutex<()>,
+    reloaded: Notify,
     backends: Arc<dyn Backends>,
     signing_key: SigningKey,
     ids: Ids,
@@ -73,6 +76,7 @@ impl Engine {
             store: parts.store,
             policy: ArcSwap::from_pointee(parts.policy),
             reloading: Mutex::default(),
+            reloaded: Notify::new(),
             backends: parts.backends,
             signing_key: parts.signing_key,
             ids: parts.ids,
@@ -112,7 +116,14 @@ impl Engine {
         let _reloading = self.reloading.lock().await;
         self.activate(&policy).await?;
         self.policy.store(Arc::new(policy));
+        self.reloaded.notify_waiters();
         Ok(())
+    }
+
+    /// Whether another policy has taken the place of `old`, or does so within `patience`.
+    async fn replaces(&self, old: &Arc<Policy>, patience: Duration) -> bool {
+        let reloaded = self.reloaded.notified();
+        !Arc::ptr_eq(old, &self.policy()) || tokio::time::timeout(patience, reloaded).await.is_ok()
     }
 
     async fn activate(&self, policy: &Policy) -> Result<(), Error> {
@@ -130,10 +141,18 @@ impl Engine {
     }
 
     async fn check_policy(&self) -> Result<(), Error> {
-        let _reloading = self.reloading.lock().await;
-        let version = self.policy().version;
-        let needs = vec![checkrein_core::ledger::Key::Activation(Activation::ID)];
-        Ok(self.store.read(&TenantId::SHARED, needs, |txn| action::check_policy(txn, version)).await?)
+        let check = async || {
+            let (version, needs) = (self.policy().version, vec![Key::Activation(Activation::ID)]);
+            Ok(self.store.read(&TenantId::SHARED, needs, |txn| action::check_policy(txn, version)).await?)
+        };
+        match check().await {
+            // It may be our own reload that has got halfway.
+            Err(error) if Error::is_policy_outdated(&error) => {
+                let _reloading = self.reloading.lock().await;
+                check().await
+            }
+            checked => checked,
+        }
     }
 
     /// Refuses new calls, claims nothing more, and ends long polls.

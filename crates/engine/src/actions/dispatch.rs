@@ -26,6 +26,10 @@ use crate::{Caller, Engine, Error};
 
 /// How much longer than its lookups and its request a call that runs at once keeps its caller waiting.
 const SLACK: Duration = Duration::from_secs(3);
+/// Larger arguments count as several calls against the limit on calls in flight, which so bounds memory too.
+const BYTES_PER_CALL: usize = 16 << 10;
+/// Gateways that watch one file reload within moments of each other.
+const RELOAD_PATIENCE: Duration = Duration::from_millis(1500);
 const LONGEST_NAME: usize = 256;
 
 #[derive(Clone, Debug, Deserialize, ToSchema)]
@@ -69,10 +73,11 @@ impl Engine {
         if call.tool.len() > LONGEST_NAME {
             return Err(Error::Invalid(format!("a tool's name is at most {LONGEST_NAME} bytes")));
         }
+        let canonical: Raw = RawValue::from_string(json::canonical(&call.arguments)?)?.into();
+        let weight = u32::try_from(1 + canonical.get().len() / BYTES_PER_CALL).unwrap_or(u32::MAX);
         let overloaded = |_| Error::Unavailable("the gateway has too many calls in flight".into());
-        let room = self.calls.clone().try_acquire_owned().map_err(overloaded)?;
+        let room = self.calls.clone().try_acquire_many_owned(weight).map_err(overloaded)?;
         let (run, starts) = self.run_for(caller, run_name).await?;
-        let canonical = RawValue::from_string(json::canonical(&call.arguments)?)?.into();
         let (engine, incoming) = (self.clone(), Incoming { run, starts, call, canonical });
         let carried = async move {
             let _room = room;
@@ -139,12 +144,8 @@ impl Engine {
                     self.runs.insert(run.name, run.clone());
                     incoming.run = run;
                 }
-                // Nothing was stored. If a reload overtook the call, it starts again under the new policy.
-                Err(error) if error.is_policy_outdated() => {
-                    drop(self.reloading.lock().await);
-                    if Arc::ptr_eq(&policy, &self.policy()) {
-                        return Err(error);
-                    }
+                // Nothing was stored, so the call can start again if this gateway is about to have the new policy too.
+                Err(error) if error.is_policy_outdated() && self.replaces(&policy, RELOAD_PATIENCE).await => {
                 }
                 Err(error) => return Err(error),
             }

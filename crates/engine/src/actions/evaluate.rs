@@ -18,6 +18,7 @@ const LOOKUPS_AT_ONCE: usize = 16;
 const MOST_FACT_BYTES: usize = 16 << 20;
 /// A rule cannot be shown part of a history: what is left out might be the very call that it looks for.
 const LONGEST_HISTORY: usize = 5000;
+const HISTORY_PER_READ: usize = 32;
 
 pub(super) struct Occasion<'a> {
     pub action: ActionId,
@@ -61,7 +62,8 @@ impl Engine {
             Some(_) => Box::pin(self.look_up_facts(offer, &mut evaluation)).await,
             None => {
                 let message = format!(
-                    "This thread has over {LONGEST_HISTORY} calls, too many for a rule to read. Start another."
+                    "This thread has over {LONGEST_HISTORY} calls or {} MiB of arguments, too much for a rule to read.",
+                    MOST_FACT_BYTES >> 20
                 );
                 Err(Denial::new(Code::Limit, Layer::Limits, message))
             }
@@ -88,23 +90,34 @@ impl Engine {
             let counts = !is_later || action.sending.is_some() && action.status.is_sent();
             counts && !action.dry_run && !action.tool.is_empty()
         });
-        let needs = actions.iter().map(|action| Key::Content(action.id)).collect();
-        let calls = self.store.read(tenant, needs, |txn| {
-            let past = |action: &Action| {
-                let arguments = txn.find::<Content>(&action.id)?.map(|content| content.arguments.clone());
+        let (mut calls, mut bytes) = (Vec::new(), 0);
+        // A few at a time, because their arguments are stored together with facts that may be large.
+        for some in actions.chunks(HISTORY_PER_READ) {
+            let needs = some.iter().map(|action| Key::Content(action.id)).collect();
+            let arguments = self.store.read(tenant, needs, |txn| {
+                let of = |action: &Action| {
+                    Ok(txn.find::<Content>(&action.id)?.map(|content| content.arguments.clone()))
+                };
+                some.iter().map(of).collect::<Result<Vec<_>, _>>()
+            });
+            for (action, arguments) in some.iter().zip(arguments.await?) {
+                bytes += arguments.as_ref().map_or(0, |arguments| arguments.get().len());
                 let (tool, at) = (action.tool.clone(), action.created_at);
-                Ok(PastCall {
+                calls.push(PastCall {
                     id: action.id,
                     tool,
                     arguments,
                     status: action.status,
                     amount: action.amount,
                     at,
-                })
-            };
-            actions.iter().map(past).collect()
-        });
-        Ok(Some(calls.await?))
+                });
+            }
+            if bytes > MOST_FACT_BYTES {
+                return Ok(None);
+            }
+            tokio::task::consume_budget().await;
+        }
+        Ok(Some(calls))
     }
 
     async fn look_up_facts(&self, offer: Offer<'_>, evaluation: &mut Evaluation<'_>) -> Result<(), Denial> {

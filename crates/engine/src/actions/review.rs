@@ -17,6 +17,8 @@ use crate::auth::Credential;
 use crate::views::{ActionView, Audience, Related};
 use crate::{Caller, Engine, Error, List, Paging};
 
+/// A page ends early once its arguments and results pass this.
+const MOST_PAGE_BYTES: usize = 8 << 20;
 const MOST_RELATED: usize = 10;
 const LONGEST_NOTE: usize = 4000;
 
@@ -120,15 +122,23 @@ impl Engine {
             self.store.catch_up(tenant).await?;
             found = self.store.actions(tenant, &among, query.status, &page).await?;
         }
-        let found = List::of(found, &page, |action| action.id);
-        let mut items = Vec::new();
+        let List { items: found, next } = List::of(found, &page, |action| action.id);
+        let (mut items, mut bytes) = (Vec::<ActionView>::new(), 0);
         // One at a time, so that only one action's facts are in memory.
-        for action in found.items {
-            let mut dossier = Dossier { action: action.clone(), ..self.dossier(tenant, action.id).await? };
-            dossier.content.iter_mut().for_each(|content| content.facts = None);
+        for action in found {
+            if bytes > MOST_PAGE_BYTES {
+                return Ok(List { next: items.last().map(|last| last.id.to_string()), items });
+            }
+            let stored = self.dossier(tenant, action.id).await?;
+            let mut dossier = Dossier { action, ..stored };
+            if let Some(content) = &mut dossier.content {
+                content.facts = None;
+                bytes += content.arguments.get().len()
+                    + content.result.as_ref().map_or(0, |result| result.get().len());
+            }
             items.push(ActionView::of(dossier, audience));
         }
-        Ok(List { items, next: found.next })
+        Ok(List { items, next })
     }
 
     /// Returns once the approval is stored. The action is sent afterwards.
