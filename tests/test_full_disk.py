@@ -28,9 +28,10 @@ def acme(start, policy, monkeypatch):
 
 
 @contextmanager
-def full_disk(gateway):
-    """No file can be written past the present end of the write-ahead log."""
-    limit = Path(f"{gateway.database}-wal").stat().st_size
+def full_disk(gateway, limit=None):
+    """No file can be written past `limit` bytes, by default the present end of the write-ahead log."""
+    if limit is None:
+        limit = Path(f"{gateway.database}-wal").stat().st_size
     pid = gateway.servers[0].child.pid
     before = resource.prlimit(pid, resource.RLIMIT_FSIZE)
     resource.prlimit(pid, resource.RLIMIT_FSIZE, (limit, before[1]))
@@ -40,10 +41,11 @@ def full_disk(gateway):
         resource.prlimit(pid, resource.RLIMIT_FSIZE, before)
 
 
-def test_calls_are_refused_until_there_is_room(acme, gateway, shop):
+@pytest.mark.parametrize("limit", [None, 0], ids=["the log has room", "the log is on it too"])
+def test_calls_are_refused_until_there_is_room(acme, gateway, shop, limit):
     agent, approver = acme.run(), acme.approver
     action = agent.refund()
-    with full_disk(gateway):
+    with full_disk(gateway, limit):
         assert problem(agent.send("POST", "/v1/actions", DRAFT)) == (503, "unavailable")
         assert problem(approver.approve(action)) == (503, "unavailable")
         assert readiness(gateway) == [503]

@@ -205,3 +205,13 @@ def test_keys_runs_and_the_pause_survive_a_crash(acme, gateway):
     gateway.start()
     assert Client(gateway).send("GET", "/readyz").status == 200
     assert verdict(agent.read()) == "denied: paused"
+
+
+def test_an_agent_key_cannot_answer_for_its_own_customer(policy, start):
+    policy["tools"]["refund"]["approval"] = {"by": "subject"}
+    acme = start()
+    key = named(acme.member("agent-1", "agent", "app"), "chat-1")
+    key.call("sign_in", code="code-1")
+    action = key.refund()
+    assert key.approve(action).status == 403
+    assert verdict(acme.carry_out(action, acme.app)) == "succeeded"

@@ -19,6 +19,9 @@ from harness.cluster import (
 
 pytestmark = needs_postgres
 
+QUEUED = """SELECT pid FROM pg_stat_activity WHERE datname = current_database()
+            AND application_name = 'frozen' AND wait_event_type = 'Lock'"""
+
 
 def add_server(gateway, policy_file=None, database=None):
     """Starts one more gateway, with settings of its own. Returns its process and its port."""
@@ -85,20 +88,37 @@ def test_a_gateway_with_an_older_policy_stands_aside_until_it_has_the_same(gatew
     assert [request.key for request in shop.writes] == [small["id"]]
 
 
+def test_a_restart_with_a_replaced_policy_does_not_undo_the_rollout(gateway, policy, start):
+    gateway.size = 1
+    start()
+    old_file = gateway.folder / "old.yaml"
+    old_file.write_text(gateway.policy_file.read_text())
+    policy["limits"] = {"retries": 1}
+    gateway.reload(policy)
+    late, port = add_server(gateway, old_file)
+    gateway.ports.append(port)
+    assert readiness(gateway) == [200, 503]
+    late.child.send_signal(signal.SIGHUP)
+    until(lambda: readiness(gateway) == [503, 200], "the operator's rollback")
+
+    # Once the whole fleet has stopped, whatever starts is in force.
+    gateway.kill()
+    gateway.start()
+    assert readiness(gateway) == [200]
+
+
 def test_a_gateway_frozen_with_the_lock_holds_nobody_up_for_good(gateway, policy, start, shop):
     short_leases(policy)
     gateway.size = 1
     acme = start()
     server, port = add_server(gateway, database=f"{gateway.database}?application_name=frozen")
-    queued = """SELECT pid FROM pg_stat_activity WHERE datname = current_database()
-                AND application_name = 'frozen' AND wait_event_type = 'Lock'"""
     own, others = Load(acme, shop, [port]), Load(acme, shop)
     with own:
         own.await_successes(10)
         try:
             # It freezes while it is in the queue, and is then given the lock.
             with tenants_locked(gateway.database):
-                until(lambda: sql(gateway.database, queued), "it to queue")
+                until(lambda: sql(gateway.database, QUEUED), "it to queue")
                 server.child.send_signal(signal.SIGSTOP)
             with others:
                 others.await_successes(10)
@@ -107,6 +127,24 @@ def test_a_gateway_frozen_with_the_lock_holds_nobody_up_for_good(gateway, policy
         own.await_successes(10)
     own.acknowledged += others.acknowledged
     own.check()
+
+
+def test_a_gateway_frozen_while_it_is_sent_large_rows_lets_go_too(gateway, start, shop):
+    gateway.size = 1
+    acme = start()
+    server, port = add_server(gateway, database=f"{gateway.database}?application_name=frozen")
+    shop.add_ticket("ticket-1", text="x" * 3_900_000)
+    action, approver = acme.run().mail("y" * 900_000), via(port, acme.approver)
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            with tenants_locked(gateway.database):
+                pool.submit(approver.approve, action)
+                until(lambda: sql(gateway.database, QUEUED), "it to queue")
+                server.child.send_signal(signal.SIGSTOP)
+            until(lambda: acme.app.send("POST", "/v1/runs", {}).status == 200, "the other gateway to write")
+            assert acme.status(action) == "pending"
+        finally:
+            server.child.send_signal(signal.SIGCONT)
 
 
 def test_a_gateway_frozen_in_a_send_does_not_send_again_when_it_wakes(gateway, policy, start, shop):

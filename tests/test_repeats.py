@@ -1,6 +1,8 @@
 """Asking twice: repeats, duplicates, `once_per`, dry runs and the thread's history."""
 
-from harness import at_once, faults, verdict
+from concurrent.futures import ThreadPoolExecutor
+
+from harness import at_once, faults, until, verdict
 
 
 def test_racing_repeats_are_one_action_and_one_call(acme, shop):
@@ -138,3 +140,34 @@ def test_an_action_is_not_part_of_its_own_history(policy, start):
     agent = acme.run()
     assert verdict(acme.carry_out(agent.refund(1))) == "succeeded"
     assert verdict(agent.refund(2)) == "denied: rule first-only"
+
+
+def test_writes_on_different_resources_cannot_pass_a_limit_on_history_together(policy, start, shop):
+    paid = "run.history.filter(call, call.status == 'succeeded').sum(call, call.amount_minor)"
+    policy["tools"]["refund"]["rules"] = [{"name": "total", "require": f"{paid} + args.amount_minor <= 1500"}]
+    acme = start()
+    agent = acme.run()
+    first, second = agent.refund(1000, "payment-1"), agent.refund(1000, "payment-2")
+    gate = shop.hold("POST */refunds")
+    acme.approve(first)
+    with gate:
+        acme.approve(second)
+        until(lambda: len(shop.seen("GET */payments/payment-2")) > 2, "the recheck to be repeated")
+    assert [verdict(acme.ended(action)) for action in (first, second)] == [
+        "succeeded",
+        "denied: changed total",
+    ]
+
+
+def test_threads_without_a_subject_are_not_one_customer(acme, shop):
+    one, other = acme.run(None), acme.run(None)
+    first = one.call("save_draft", text="a")
+    other.call("save_draft", text="b")
+    assert one.call("save_draft", text="a")["id"] == first["id"]
+    gate = shop.hold("POST */drafts")
+    with ThreadPoolExecutor(2) as pool:
+        calls = [pool.submit(one.call, "save_draft", text="c")]
+        with gate:
+            calls.append(pool.submit(other.call, "save_draft", text="c"))
+            until(lambda: len(shop.writes) == 4, "both drafts to be sent")
+    assert [verdict(call.result()) for call in calls] == ["succeeded", "succeeded"]

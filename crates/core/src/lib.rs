@@ -4,6 +4,7 @@
 //! follow-up work come out. Nothing here performs I/O or reads a clock, so every database runs the same rules.
 
 pub mod action;
+pub mod activation;
 pub mod audit;
 pub mod caps;
 mod digest;

@@ -7,7 +7,7 @@ use crate::audit::{Event, Kind};
 use crate::run::{Run, RunContent, RunStatus};
 use crate::{ActionId, RunId, Stop, Txn};
 
-/// Erases the content of those of the ids that have been over for the given time. Returns how many.
+/// Given ids that have content, erases that of those which have been over for the given time. Returns how many.
 pub type Eraser<Id> = fn(&mut Txn<'_>, &[Id], Duration) -> Result<u64, Stop>;
 
 pub fn erase_actions(txn: &mut Txn<'_>, ids: &[ActionId], retention: Duration) -> Result<u64, Stop> {
@@ -18,7 +18,8 @@ pub fn erase_actions(txn: &mut Txn<'_>, ids: &[ActionId], retention: Duration) -
         if action.is_open() || age < retention {
             continue;
         }
-        count += u64::from(txn.delete::<Content>(id)?);
+        txn.delete::<Content>(id);
+        count += 1;
         if let Some(mark) = repeat_mark.filter(|_| age >= REPEAT_WINDOW) {
             Mark::remove(txn, mark, *id)?;
         }
@@ -33,7 +34,8 @@ pub fn erase_runs(txn: &mut Txn<'_>, ids: &[RunId], retention: Duration) -> Resu
         let run = txn.get::<Run>(id)?;
         let is_over = run.status(txn.now()) != RunStatus::Active && run.open_actions == 0;
         if is_over && txn.now().since(run.created_at) >= retention {
-            count += u64::from(txn.delete::<RunContent>(id)?);
+            txn.delete::<RunContent>(id);
+            count += 1;
         }
     }
     Ok(record(txn, count))

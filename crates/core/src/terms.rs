@@ -49,6 +49,7 @@ pub struct Terms {
     pub timeout: Duration,
     /// How long all the tool's lookups may take together.
     pub facts_time: Duration,
+    pub reads_history: bool,
     /// How long the backend remembers an idempotency key, if it does.
     pub key_lifetime: Option<Duration>,
 }

@@ -8,20 +8,18 @@ pub mod backends;
 mod error;
 mod ids;
 mod paging;
+mod policies;
 mod runs;
 mod upkeep;
 pub mod views;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 pub use actions::{ActionQuery, ToolCall};
 use arc_swap::ArcSwap;
 pub use auth::Caller;
-use checkrein_core::action::{self, Activation};
+use checkrein_core::Digest;
 use checkrein_core::audit::SigningKey;
-use checkrein_core::ledger::Key;
-use checkrein_core::{Digest, TenantId};
 use checkrein_policy::Policy;
 use checkrein_store::{Committed, Store};
 pub use error::Error;
@@ -94,7 +92,7 @@ impl Engine {
                 work.into_iter().for_each(|work| engine.take_up(work, &runtime));
             }
         });
-        engine.activate(&engine.policy()).await?;
+        engine.join().await?;
         upkeep::start(&engine);
         Ok(engine)
     }
@@ -111,26 +109,6 @@ impl Engine {
         &self.ids
     }
 
-    /// Once this returns, nothing more is claimed under any other policy.
-    pub async fn reload(&self, policy: Policy) -> Result<(), Error> {
-        let _reloading = self.reloading.lock().await;
-        self.activate(&policy).await?;
-        self.policy.store(Arc::new(policy));
-        self.reloaded.notify_waiters();
-        Ok(())
-    }
-
-    /// Whether another policy has taken the place of `old`, or does so within `patience`.
-    async fn replaces(&self, old: &Arc<Policy>, patience: Duration) -> bool {
-        let reloaded = self.reloaded.notified();
-        !Arc::ptr_eq(old, &self.policy()) || tokio::time::timeout(patience, reloaded).await.is_ok()
-    }
-
-    async fn activate(&self, policy: &Policy) -> Result<(), Error> {
-        let version = policy.version;
-        Ok(self.store.write(&TenantId::SHARED, Vec::new(), move |txn| action::activate(txn, version)).await?)
-    }
-
     /// Whether the gateway can decide calls: its database answers and its policy is the one in force.
     pub async fn check_ready(&self) -> Result<(), Error> {
         if self.stopping.is_cancelled() {
@@ -138,21 +116,6 @@ impl Engine {
         }
         self.store.check_writable()?;
         self.check_policy().await
-    }
-
-    async fn check_policy(&self) -> Result<(), Error> {
-        let check = async || {
-            let (version, needs) = (self.policy().version, vec![Key::Activation(Activation::ID)]);
-            Ok(self.store.read(&TenantId::SHARED, needs, |txn| action::check_policy(txn, version)).await?)
-        };
-        match check().await {
-            // It may be our own reload that has got halfway.
-            Err(error) if Error::is_policy_outdated(&error) => {
-                let _reloading = self.reloading.lock().await;
-                check().await
-            }
-            checked => checked,
-        }
     }
 
     /// Refuses new calls, claims nothing more, and ends long polls.

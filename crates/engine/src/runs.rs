@@ -120,7 +120,7 @@ impl Engine {
         });
         let (mut unseen, mut page) = (cancelled.await?, Page::first(CANCELLED_PER_COMMAND));
         while unseen > 0 {
-            let actions = self.store.actions(tenant, &Among::Run(id), None, &page).await?;
+            let actions = self.store.actions(tenant, &Among::Run(id), &page).await?;
             let Some(last) = actions.last() else { break };
             page.after = Some(last.id.to_string());
             let open: Vec<_> =

@@ -11,6 +11,7 @@ use crate::{Engine, Error};
 
 const TIMER_TICK: Duration = Duration::from_millis(100);
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(5);
+const LEFT_LYING: Duration = Duration::from_secs(3);
 const DUE_PER_ROUND: usize = 256;
 const ERASED_PER_COMMAND: usize = 100;
 
@@ -20,6 +21,7 @@ pub(crate) fn start(engine: &Arc<Engine>) {
         Ok(if is_behind { Duration::ZERO } else { TIMER_TICK })
     });
     if engine.store.is_shared() {
+        repeat(engine, "signs of life", |engine| async move { engine.show_presence().await });
         repeat(engine, "wake-ups", |engine| async move { engine.poll_watched().await });
     }
     repeat(
@@ -63,12 +65,14 @@ impl Engine {
     /// True if more is due than one round takes on.
     async fn advance_due(&self) -> Result<bool, Error> {
         let room = self.steps.available_permits().min(DUE_PER_ROUND);
-        let due = self.store.due_actions(room).await?;
+        let mut due = self.store.due_actions(self.store.now(), room).await?;
         if due.is_empty() {
             return Ok(false);
         }
-        // A gateway that may claim nothing would only take leases away from those that may.
-        self.check_policy().await?;
+        // A gateway that may claim nothing takes up only what those that may have left lying.
+        if self.check_policy().await.is_err() {
+            due = self.store.due_actions(self.store.now().before(LEFT_LYING), room).await?;
+        }
         let mut receipts = Vec::new();
         for (tenant, id) in due {
             let command = Command::new(&tenant, vec![Key::Action(id)], move |txn| action::advance(txn, id));
@@ -100,18 +104,18 @@ impl Engine {
     }
 
     async fn erase_old_content(&self, keep_for: Duration) -> Result<(), Error> {
-        let mut erased = 0;
+        let mut outcomes = Vec::new();
         for tenant in self.store.tenants().await? {
-            let of_action = |id| vec![Key::Action(id), Key::Content(id)];
-            let of_run = |id| vec![Key::Run(id), Key::RunContent(id)];
-            erased +=
-                self.erase(&tenant, keep_for, ActionId::new, of_action, retention::erase_actions).await?;
-            erased += self.erase(&tenant, keep_for, RunId::new, of_run, retention::erase_runs).await?;
+            outcomes.push(
+                self.erase(&tenant, keep_for, ActionId::new, Key::Action, retention::erase_actions).await,
+            );
+            outcomes.push(self.erase(&tenant, keep_for, RunId::new, Key::Run, retention::erase_runs).await);
         }
-        if erased > 0 {
+        if outcomes.iter().flatten().any(|erased| *erased > 0) {
             self.store.scrub().await?;
         }
-        Ok(())
+        // One tenant's trouble has not kept the others' text alive.
+        outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))
     }
 
     /// Offers every row that is old enough to `erase`, which decides.
@@ -120,7 +124,7 @@ impl Engine {
         tenant: &TenantId,
         keep_for: Duration,
         id_at: fn(Timestamp, u128) -> Id,
-        needs: fn(Id) -> Vec<Key>,
+        key: fn(Id) -> Key,
         erase: retention::Eraser<Id>,
     ) -> Result<u64, Error>
     where
@@ -133,7 +137,7 @@ impl Engine {
             let ids = self.store.content_ids(tenant, after, before, ERASED_PER_COMMAND).await?;
             let Some(last) = ids.last() else { return Ok(erased) };
             after = *last;
-            let needs = ids.iter().copied().flat_map(needs).collect();
+            let needs = ids.iter().copied().map(key).collect();
             erased += self.store.write(tenant, needs, move |txn| erase(txn, &ids, keep_for)).await?;
         }
     }

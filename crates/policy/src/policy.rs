@@ -116,6 +116,7 @@ impl Policy {
             caps: Arc::default(),
             timeout: Duration::ZERO,
             facts_time: Duration::ZERO,
+            reads_history: false,
             key_lifetime: None,
         }
     }
@@ -172,6 +173,7 @@ impl<'p> Offer<'p> {
             caps: backend.caps.clone(),
             timeout: backend.timeout,
             facts_time: self.tool.facts_time,
+            reads_history: self.tool.reads_history(),
             key_lifetime: backend.key_lifetime,
             ..self.policy.bare_terms(self.tenant)
         }

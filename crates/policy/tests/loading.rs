@@ -101,6 +101,8 @@ fn each_kind_of_mistake_is_named() {
         ("[payment_id, amount]", "[payment_id, amout]", "unknown property `amout`"),
         ("get: \"/{tenant}/payments", "delete: \"/{tenant}/payments", "its method is `get` or `post`"),
         ("{args.payment_id}", "${args.payment_id}", "would put a `$` into the path"),
+        ("get: \"/{tenant}/refunds", "put: \"/{tenant}/refunds", "a lookup must change nothing"),
+        ("refunds\" }", "refunds\", query: { key: \"${TOKEN}\" } }", "`TOKEN` would be stored and shown"),
         ("role: finance", "by: subject, count: 2", "the customer is one person"),
         ("<= left", "<= len(left)", "did you mean `size`?"),
         (

@@ -108,6 +108,7 @@ impl Store {
     /// Fails for a moment after a write has, as on a full disk, where reads go on working.
     pub fn check_writable(&self) -> Result<(), Error> {
         match *self.outlet.failed_at.lock() {
+            _ if self.queues.iter().any(mpsc::Sender::is_closed) => Err(Error::writer_stopped()),
             Some(at) if at.elapsed() < UNHEALTHY_FOR => Err(Error::Unavailable("writes are failing".into())),
             _ => Ok(()),
         }

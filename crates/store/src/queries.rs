@@ -8,7 +8,7 @@ use checkrein_core::audit::MILESTONE_EVERY;
 use checkrein_core::identity::{ApiKey, Member};
 use checkrein_core::ledger::{Address, Key, Record};
 use checkrein_core::run::{self, Run};
-use checkrein_core::{ActionId, Digest, RunId, TenantId, ThreadId};
+use checkrein_core::{ActionId, Digest, RunId, TenantId, ThreadId, Timestamp};
 
 use crate::driver::Cell;
 use crate::{Error, Store};
@@ -30,6 +30,9 @@ impl Page {
 pub enum Among {
     #[default]
     Tenant,
+    /// The tenant's actions in one status, apart from dry runs and reads in flight. Not `succeeded` or `denied`,
+    /// which are most of them and have no index.
+    Status(Status),
     Resource(Digest),
     Thread(ThreadId),
     Run(RunId),
@@ -116,32 +119,21 @@ impl Store {
     }
 
     /// Newest first.
-    pub async fn actions(
-        &self,
-        tenant: &TenantId,
-        among: &Among,
-        status: Option<Status>,
-        page: &Page,
-    ) -> Result<Vec<Action>, Error> {
+    pub async fn actions(&self, tenant: &TenantId, among: &Among, page: &Page) -> Result<Vec<Action>, Error> {
         let listed = Select::of("doc", "agent_actions", tenant);
         let (column, owner, link) = match among {
             Among::Thread(thread) => ("thread", Cell::text(thread), "previous_in_thread"),
             Among::Run(run) => ("run_id", Cell::text(run), "previous_in_run"),
             Among::Resource(resource) => {
-                return self
-                    .docs(
-                        listed.and("resource =", Some(resource)).and("status =", status).page_backwards(page),
-                    )
-                    .await;
+                return self.docs(listed.and("resource =", Some(resource)).page_backwards(page)).await;
             }
-            Among::Tenant => {
-                let mut select = listed.and("status =", status);
-                if status.is_some_and(|status| !matches!(status, Status::Succeeded | Status::Denied)) {
-                    // Spelt as in the partial index, so that the planner can use it.
-                    select.sql.push_str(
-                        " AND status <> 'succeeded' AND status <> 'denied' AND status <> 'reading'",
-                    );
-                }
+            Among::Tenant => return self.docs(listed.page_backwards(page)).await,
+            Among::Status(status) => {
+                let mut select = listed.and("status =", Some(status));
+                // Spelt as in the partial index, so that the planner can use it.
+                select
+                    .sql
+                    .push_str(" AND status <> 'succeeded' AND status <> 'denied' AND status <> 'reading'");
                 return self.docs(select.page_backwards(page)).await;
             }
         };
@@ -167,10 +159,7 @@ impl Store {
             of_step("doc"),
         );
         let select = Select { sql, parameters: vec![Cell::text(tenant), start, owner] };
-        self.docs(
-            select.and(&format!("{} =", of_step("status")), status).with("LIMIT", Cell::int(page.limit)),
-        )
-        .await
+        self.docs(select.with("LIMIT", Cell::int(page.limit))).await
     }
 
     /// The status of each of these actions, in one query. `None` for one that does not exist.
@@ -181,10 +170,10 @@ impl Store {
         Ok(docs.into_iter().map(|doc| Some(serde_json::from_str::<Action>(&doc?).ok()?.status)).collect())
     }
 
-    /// Actions of any tenant whose timers have run out, most overdue first.
-    pub async fn due_actions(&self, limit: usize) -> Result<Vec<(TenantId, ActionId)>, Error> {
+    /// Actions of any tenant whose timers had run out `by` then, most overdue first.
+    pub async fn due_actions(&self, by: Timestamp, limit: usize) -> Result<Vec<(TenantId, ActionId)>, Error> {
         let select = Select::new("SELECT tenant_id, id FROM agent_actions WHERE")
-            .with("due_at <=", Cell::int(self.now().millis()))
+            .with("due_at <=", Cell::int(by.millis()))
             .with("ORDER BY due_at LIMIT", Cell::int(limit));
         self.rows(select, |row| Ok((parsed(row.next())?, parsed(row.next())?))).await
     }

@@ -2,7 +2,7 @@
 
 use std::fs::{File, OpenOptions, TryLockError};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock, Weak};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -24,7 +24,6 @@ const BUSY_PAUSE: Duration = Duration::from_micros(250);
 const BUSY_TRIES: i32 = 40_000;
 /// The extension of the file that marks a database as moved.
 const MOVED: &str = "moved";
-const FOLD_EVERY: Duration = Duration::from_millis(100);
 const MOST_IDLE_READERS: usize = 8;
 
 struct Statements {
@@ -89,9 +88,6 @@ pub(crate) fn open(path: &Path, options: &Options) -> Result<(Readers, Writer), 
         prepare(&connection)?;
         let (clock, is_inline) = (options.clock.clone(), options.is_inline);
         let pool = Arc::new(Pool { path: path.clone(), idle: Mutex::default() });
-        if options.purpose == Purpose::Serve {
-            tokio::spawn(keep_folding(Arc::downgrade(&pool)));
-        }
         Ok((
             Readers { pool, clock: clock.clone(), is_inline },
             Writer { connection, path, clock, server_lock },
@@ -161,7 +157,7 @@ fn prepare(connection: &rusqlite::Connection) -> Result<(), Error> {
         }
     }
     connection.execute_batch(
-        "PRAGMA secure_delete = ON; PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 8192;
+        "PRAGMA secure_delete = ON; PRAGMA cache_size = -4096; PRAGMA wal_autocheckpoint = 4096;
          PRAGMA journal_size_limit = 67108864",
     )?;
     if format < MIGRATIONS.len() {
@@ -184,8 +180,8 @@ fn fetch(connection: &rusqlite::Connection, addresses: &[Address]) -> Result<Vec
     Ok(addresses.iter().map(doc).collect::<Result<_, _>>()?)
 }
 
-fn execute(connection: &rusqlite::Connection, sql: &str, cells: &[Cell]) -> Result<(), Error> {
-    connection.prepare_cached(sql)?.execute(params_from_iter(cells))?;
+fn execute(connection: &rusqlite::Connection, sql: &str) -> Result<(), Error> {
+    connection.prepare_cached(sql)?.execute([])?;
     Ok(())
 }
 
@@ -223,7 +219,7 @@ impl Connection for Writer {
         addresses: &[Address],
     ) -> Result<(Timestamp, Vec<Option<String>>), Error> {
         // One lock covers the whole file, and so every tenant.
-        execute(&self.connection, "BEGIN IMMEDIATE", &[])?;
+        execute(&self.connection, "BEGIN IMMEDIATE")?;
         Ok((self.clock.now(), fetch(&self.connection, addresses)?))
     }
 
@@ -232,19 +228,32 @@ impl Connection for Writer {
     }
 
     async fn commit(&mut self, changes: &Changes) -> Result<(), Error> {
-        let sql = |address: &Address| &ROW_SQL[table_of(&address.key)];
-        for change in &changes.rows {
-            let (sql, cells) = match change {
-                Change::Insert(address, row) => (&sql(address).insert, tables::row_cells(address, row)?),
-                Change::Update(address, row) => (&sql(address).update, tables::row_cells(address, row)?),
-                Change::Delete(address) => (&sql(address).delete, tables::key_cells(address)),
-            };
-            execute(&self.connection, sql, &cells)?;
+        // Changes come sorted by table, so each statement is looked up once for many rows.
+        let by_table = |a: &Change, b: &Change| table_of(&a.address().key) == table_of(&b.address().key);
+        for changes in changes.rows.chunk_by(by_table) {
+            let sql = &ROW_SQL[table_of(&changes[0].address().key)];
+            let [insert, update] = [&sql.insert, &sql.update].map(|sql| self.connection.prepare_cached(sql));
+            let (mut insert, mut update) = (insert?, update?);
+            for change in changes {
+                match change {
+                    Change::Insert(address, row) => {
+                        insert.execute(params_from_iter(tables::row_cells(address, row)?))?
+                    }
+                    Change::Update(address, row) => {
+                        update.execute(params_from_iter(tables::row_cells(address, row)?))?
+                    }
+                    Change::Delete(address) => self
+                        .connection
+                        .prepare_cached(&sql.delete)?
+                        .execute(params_from_iter(tables::key_cells(address)))?,
+                };
+            }
         }
+        let mut insert = self.connection.prepare_cached(&EVENT_SQL.insert)?;
         for event in &changes.events {
-            execute(&self.connection, &EVENT_SQL.insert, &tables::event_cells(event))?;
+            insert.execute(params_from_iter(tables::event_cells(event)))?;
         }
-        execute(&self.connection, "COMMIT", &[])
+        execute(&self.connection, "COMMIT")
     }
 
     async fn roll_back(&mut self) {
@@ -268,18 +277,6 @@ impl Pool {
             idle.push(connection);
         }
         Ok(value)
-    }
-}
-
-/// Copies the log into the file beside the writer, which then has little left to do when the log is full.
-async fn keep_folding(pool: Weak<Pool>) {
-    loop {
-        tokio::time::sleep(FOLD_EVERY).await;
-        let Some(pool) = pool.upgrade() else { return };
-        // If this fails, the writer meets the same fault and reports it.
-        let fold =
-            move || pool.with(|connection| Ok(connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)")?));
-        drop(tokio::task::spawn_blocking(fold).await);
     }
 }
 
@@ -320,9 +317,9 @@ impl Reader for Readers {
     /// A few lookups by key take less time than handing them to another thread would.
     async fn fetch(&self, addresses: &[Address]) -> Result<Vec<Option<String>>, Error> {
         self.pool.with(|connection| {
-            execute(connection, "BEGIN", &[])?;
+            execute(connection, "BEGIN")?;
             let docs = fetch(connection, addresses)?;
-            execute(connection, "COMMIT", &[]).map(|()| docs)
+            execute(connection, "COMMIT").map(|()| docs)
         })
     }
 

@@ -70,7 +70,7 @@ pub(crate) fn table_of(key: &Key) -> usize {
         Key::RunName(_) | Key::Mark(_) => 8,
         Key::Resource(_) => 9,
         Key::Counter(_) | Key::SharedCounter(_) => 10,
-        Key::Activation(_) => 11,
+        Key::Activation(_) | Key::Presence(_) => 11,
     }
 }
 

@@ -17,6 +17,12 @@ use crate::memory::Memory;
 use crate::{Error, tables};
 
 const MOST_PER_BATCH: usize = 512;
+/// After a batch with this many callers, more are surely on their way. A lone command is never made to wait.
+const CROWD: usize = 8;
+/// With fewer callers than this, a commit's fixed cost outweighs theirs.
+const FULL_ENOUGH: usize = 28;
+const GATHER_PAUSE: Duration = Duration::from_micros(150);
+const GATHER_PAUSES: usize = 3;
 /// How often in one batch the later commands are tried out to see which rows they will ask for.
 const MOST_SCOUTINGS: u8 = 12;
 /// How long a failed write counts against the store's health.
@@ -142,17 +148,21 @@ pub(crate) async fn run(
     mut queue: mpsc::Receiver<Box<dyn Job>>,
     outlet: Arc<Outlet>,
 ) {
-    let (mut batch, mut memory) = (Vec::new(), Memory::default());
+    let (mut batch, mut memory, mut last_hurried) = (Vec::new(), Memory::default(), 0);
     while queue.recv_many(&mut batch, MOST_PER_BATCH).await > 0 {
-        if !batch.iter().any(|job| job.is_hurried()) {
+        if hurried(&batch) == 0 {
             let until_hurried = async {
                 while batch.len() < MOST_PER_BATCH
                     && queue.recv_many(&mut batch, MOST_PER_BATCH).await > 0
-                    && !batch.iter().any(|job| job.is_hurried())
+                    && hurried(&batch) == 0
                 {}
             };
             drop(tokio::time::timeout(LINGER, until_hurried).await);
         }
+        if last_hurried >= CROWD {
+            gather(&mut batch, &mut queue);
+        }
+        last_hurried = hurried(&batch);
         // One command's row may be to blame, and it must not fail its neighbours. Or another gateway created the
         // same tenant first, and a second try finds it there.
         if let Err(Error::Rejected(_)) = write(&mut connection, &mut memory, &mut batch, &outlet).await {
@@ -161,6 +171,22 @@ pub(crate) async fn run(
             }
         }
         batch.drain(..).for_each(Job::answer);
+    }
+}
+
+fn hurried(batch: &[Box<dyn Job>]) -> usize {
+    batch.iter().filter(|job| job.is_hurried()).count()
+}
+
+/// Gives a crowd a moment to fill the batch. The pauses are shorter than the runtime's timers can be.
+fn gather(batch: &mut Vec<Box<dyn Job>>, queue: &mut mpsc::Receiver<Box<dyn Job>>) {
+    for _ in 0..GATHER_PAUSES {
+        if hurried(batch) >= FULL_ENOUGH {
+            return;
+        }
+        std::thread::sleep(GATHER_PAUSE);
+        let room = MOST_PER_BATCH.saturating_sub(batch.len());
+        batch.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(room));
     }
 }
 

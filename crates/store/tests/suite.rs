@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
-use checkrein_core::action::{self, Effect, Proposal, Status};
+use checkrein_core::action::{self, Effect, Proposal};
 use checkrein_core::audit::Verifier;
 use checkrein_core::identity::{self, Member, Tenant};
 use checkrein_core::ledger::Key;
@@ -111,9 +111,21 @@ async fn refused_call(store: &Store, tenant: &TenantId, id: ActionId, run: RunId
         mock,
         verdict,
     };
-    let (policy, definition, backend, caps, timeout, facts_time, key_lifetime) = Default::default();
+    let (policy, definition, backend, caps, timeout, facts_time, reads_history, key_lifetime) =
+        Default::default();
     let (limits, zone) = (Limits { tool_calls: 0, ..Limits::default() }, Zone::UTC);
-    let terms = Terms { policy, limits, zone, definition, backend, caps, timeout, facts_time, key_lifetime };
+    let terms = Terms {
+        policy,
+        limits,
+        zone,
+        definition,
+        backend,
+        caps,
+        timeout,
+        facts_time,
+        reads_history,
+        key_lifetime,
+    };
     store.write(tenant, Vec::new(), move |txn| action::open(txn, &call, &terms)).await.unwrap();
 }
 
@@ -277,15 +289,15 @@ async fn a_long_runs_events_are_paged_in_order_among_other_runs(database: Databa
         assert_eq!(paged, own);
     }
 
-    let listed = async |after: Option<ActionId>, status| {
+    let listed = async |after: Option<ActionId>| {
         let page = Page { after: after.map(|id| id.to_string()), limit: 2 };
-        let actions = store.actions(&acme, &Among::Thread(run.thread.clone()), status, &page).await.unwrap();
+        let actions = store.actions(&acme, &Among::Thread(run.thread.clone()), &page).await.unwrap();
         actions.iter().map(|action| action.id).collect::<Vec<_>>()
     };
-    assert_eq!(listed(None, Some(Status::Denied)).await, [ids[598], ids[596]]);
-    assert_eq!(listed(Some(ids[2]), None).await, [ids[0]]);
-    assert_eq!(listed(None, Some(Status::Pending)).await, []);
-    assert_eq!(listed(Some(ids[599]), None).await, [], "a cursor from another thread must lead nowhere");
+    assert_eq!(listed(None).await, [ids[598], ids[596]]);
+    assert_eq!(listed(Some(ids[2])).await, [ids[0]]);
+
+    assert_eq!(listed(Some(ids[599])).await, [], "a cursor from another thread must lead nowhere");
 }
 
 async fn what_a_writer_remembers_gives_way_to_another_writers_change(database: Database) {

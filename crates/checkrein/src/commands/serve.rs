@@ -24,7 +24,12 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    // Its own complaint about a log on a full disk would panic, on whichever thread was logging.
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
     rlimit::increase_nofile_limit(OPEN_FILES)?;
     let (termination, hangups) = (gateway::termination()?, signal(SignalKind::hangup())?);
     let stamp = args.policy.stamp();

@@ -4,6 +4,7 @@ use super::life::Life;
 use super::{Approval, Grant, Layer, Status, timers};
 use crate::audit::{Event, Kind};
 use crate::identity::has_role;
+use crate::run::Origin;
 use crate::{ActionId, Conflict, Digest, Refusal, Role, Stop, Txn, UserId};
 
 fn conflict<T>(kind: Conflict, message: impl Into<String>) -> Result<T, Stop> {
@@ -19,7 +20,9 @@ fn authorise(life: &Life<'_, '_>, user: &UserId, role: &Role, is_relayed: bool) 
     if !has_role(life.txn, user, role)? {
         return Err(Refusal::Forbidden(format!("this needs the role `{role}`")).into());
     }
-    if !is_relayed && life.run()?.started_by == *user {
+    // An application may relay its customer's answer on a run that it started. An agent may not.
+    let run = life.run()?;
+    if run.started_by == *user && !(is_relayed && matches!(run.origin, Origin::Token(_))) {
         return Err(Refusal::Forbidden("whoever started a run cannot decide on its actions".into()).into());
     }
     Ok(())

@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::approve::{needs_people, standing_approvers};
 use super::life::{GRACE, Life};
+use super::propose::full_inbox;
 use super::{
-    Approval, Approvals, Call, Code, Content, Denial, Effect, Layer, Plan, Sending, Status, Verdict, Waiver,
-    outcome,
+    Approval, Approvals, Call, Code, Content, Denial, Effect, Layer, Mark, Plan, Sending, Status, Verdict,
+    Waiver, outcome,
 };
+use crate::activation::check_policy;
 use crate::audit::{Event, Kind};
 use crate::caps::{self, Share};
-use crate::{ActionId, Conflict, PolicyVersion, Refusal, Stop, Terms, Timestamp, Txn, UserId};
+use crate::{ActionId, Digest, PolicyVersion, Stop, Terms, Timestamp, Txn, UserId};
 
 /// A backend may go on working on a request after we have stopped waiting for it.
 const MOST_LINGER: Duration = Duration::from_secs(5);
@@ -47,33 +47,6 @@ impl Permit {
     }
 }
 
-/// The policy that was put in force last, by any gateway.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Activation {
-    pub version: PolicyVersion,
-}
-
-impl Activation {
-    pub const ID: &'static str = "policy";
-}
-
-pub fn activate(txn: &mut Txn<'_>, version: PolicyVersion) -> Result<(), Stop> {
-    txn.find::<Activation>(&Activation::ID)?;
-    txn.put(Activation::ID, Activation { version });
-    Ok(())
-}
-
-/// Refuses a gateway whose policy is not the one in force.
-pub fn check_policy(txn: &Txn<'_>, version: PolicyVersion) -> Result<(), Stop> {
-    match txn.find::<Activation>(&Activation::ID)? {
-        Some(active) if active.version != version => {
-            let message = format!("this gateway has policy {version}, but {} is in force", active.version);
-            Err(Refusal::Conflict(Conflict::PolicyOutdated, message).into())
-        }
-        _ => Ok(()),
-    }
-}
-
 pub(super) fn paused() -> Denial {
     Denial::new(Code::Paused, Layer::Limits, "An administrator has paused all calls.")
 }
@@ -102,6 +75,12 @@ pub fn claim(
     if life.is_expired() {
         return life.end(Status::Expired, Event::default()).map(|()| None);
     }
+    let history = terms.reads_history.then(|| Digest::of_parts(&["history", life.action.thread.as_str()]));
+    if is_history_stale(&life, history)? {
+        life.lease_for(RECHECK_PAUSE);
+        life.store();
+        return Ok(None);
+    }
     let plan = match rechecked(&life, verdict)? {
         Ok(plan) => plan,
         Err(denial)
@@ -120,15 +99,30 @@ pub fn claim(
         Err(denial) => return life.deny(&denial).map(|()| None),
     };
     let Some(allowance_shares) = authority(&mut life, plan, terms)? else {
-        return back_to_pending(life, plan).map(|()| None);
+        // One that people had approved only takes back the place that it had.
+        return match full_inbox(life.txn, terms)?.filter(|_| !needs_people(life.action.decided_by)) {
+            Some(denial) => life.deny(&denial).map(|()| None),
+            None => back_to_pending(life, plan).map(|()| None),
+        };
     };
     shares.extend(allowance_shares);
+    if let Some(mark) = history {
+        life.txn.put(mark, Mark { action: id });
+    }
     life.edit_content(|content| {
         content.facts.clone_from(&verdict.facts);
         content.call = Some(plan.call.clone());
         content.lookup.clone_from(&plan.lookup);
     })?;
     send(life, plan, terms, shares).map(Some)
+}
+
+/// A thread's writes that read its history go one at a time, whatever their resources, and each must have read
+/// the outcome of the one before. Otherwise two could pass a limit together that each keeps alone.
+fn is_history_stale(life: &Life<'_, '_>, mark: Option<Digest>) -> Result<bool, Stop> {
+    let read_after = life.action.due_at.unwrap_or_default().before(life.action.facts_time + GRACE);
+    Ok(Mark::follow(life.txn, mark)?
+        .is_some_and(|before| before.is_open() || before.updated_at >= read_after))
 }
 
 /// The plan, if the recheck arrived at the very action that was approved.

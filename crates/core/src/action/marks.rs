@@ -28,7 +28,7 @@ impl Mark {
     /// Removes the mark unless a later action has taken it over.
     pub(crate) fn remove(txn: &mut Txn<'_>, mark: Digest, action: ActionId) -> Result<(), Stop> {
         if txn.find::<Self>(&mark)?.is_some_and(|found| found.action == action) {
-            txn.delete::<Self>(&mark)?;
+            txn.delete::<Self>(&mark);
         }
         Ok(())
     }

@@ -25,7 +25,7 @@ mod timers;
 mod verdict;
 
 pub use approve::{approve, cancel, reject, resolve};
-pub use claim::{Activation, Permit, activate, check_policy, claim, claim_again, postpone};
+pub use claim::{Permit, claim, claim_again, postpone};
 pub use marks::{Mark, REPEAT_WINDOW, Resource};
 pub use outcome::{Attempt, Finding, Outcome, record_attempt, record_lookup};
 pub use propose::{Opened, Proposal, decide, open};

@@ -8,6 +8,7 @@ use super::{
     Action, Approval, Code, Content, Denial, Dossier, Effect, Layer, Mark, Marks, Permit, Plan, Previous,
     Status, Verdict, Waiver, claim, timers,
 };
+use crate::activation::{check_policy, is_in_force};
 use crate::audit::{Event, Kind};
 use crate::json::Raw;
 use crate::run::{Run, RunStatus, append, subject_of};
@@ -42,7 +43,7 @@ impl Marks {
         let call = Digest::of_parts(&[tool, arguments.get()]).to_string();
         Self {
             repeat: Some(Digest::of_parts(&["repeat", thread.as_str(), &call])),
-            duplicate: Some(Digest::of_parts(&["duplicate", subject.map_or("", Subject::as_str), &call])),
+            duplicate: subject.map(|subject| Digest::of_parts(&["duplicate", subject.as_str(), &call])),
             ..Self::default()
         }
     }
@@ -61,7 +62,7 @@ pub enum Opened {
 
 /// Counts the call against its run before any lookup is made for it, so limits bound the lookups too.
 pub fn open(txn: &mut Txn<'_>, proposal: &Proposal, terms: &Terms) -> Result<Opened, Stop> {
-    claim::check_policy(txn, terms.policy)?;
+    check_policy(txn, terms.policy)?;
     let now = txn.now();
     let mut run = txn.get::<Run>(&proposal.run)?.clone();
     run.subject = subject_of(txn, &run)?;
@@ -127,6 +128,13 @@ pub fn decide(txn: &mut Txn<'_>, id: ActionId, verdict: &Verdict, terms: &Terms)
             life.end(Status::Cancelled, Event::default())?;
         } else if life.txn.tenant()?.paused {
             life.deny(&claim::paused())?;
+        } else if life.action.effect == Effect::Read && !is_in_force(life.txn, terms.policy)? {
+            // A write is checked again before it is sent. A read is not.
+            life.deny(&Denial::new(
+                Code::Changed,
+                Layer::Rules,
+                "The policy changed during this call. Try again.",
+            ))?;
         } else {
             permit = conclude(life, verdict, terms)?;
         }
@@ -220,6 +228,14 @@ fn conclude(mut life: Life<'_, '_>, verdict: &Verdict, terms: &Terms) -> Result<
     Ok(None)
 }
 
+pub(super) fn full_inbox(txn: &Txn<'_>, terms: &Terms) -> Result<Option<Denial>, Stop> {
+    let most = terms.limits.pending;
+    let message = || {
+        format!("{most} actions already wait for a person. The policy key `limits.pending` raises the limit.")
+    };
+    Ok((txn.tenant()?.pending >= most).then(|| Denial::new(Code::Limit, Layer::Limits, message())))
+}
+
 /// Finds who decides a call that passed the rules: `Pending` for a person, `Approved` for nobody.
 fn route(life: &mut Life<'_, '_>, plan: &Plan, terms: &Terms) -> Result<Result<Status, Denial>, Stop> {
     if Mark::follow(life.txn, plan.once)?
@@ -239,14 +255,10 @@ fn route(life: &mut Life<'_, '_>, plan: &Plan, terms: &Terms) -> Result<Result<S
             life.action.exception = Some(allowance.name.clone());
             (Status::Approved, Layer::Exception)
         }
-        _ if life.txn.tenant()?.pending >= terms.limits.pending => {
-            let most = terms.limits.pending;
-            let message = format!(
-                "{most} actions already wait for a person. The policy key `limits.pending` raises the limit."
-            );
-            return Ok(Err(Denial::new(Code::Limit, Layer::Limits, message)));
-        }
-        _ => (Status::Pending, plan.needs.layer()),
+        _ => match full_inbox(life.txn, terms)? {
+            Some(denial) => return Ok(Err(denial)),
+            None => (Status::Pending, plan.needs.layer()),
+        },
     };
     life.action.decided_by = Some(layer);
     Ok(Ok(status))

@@ -54,6 +54,13 @@ pub enum Change {
     Delete(Address),
 }
 
+impl Change {
+    pub fn address(&self) -> &Address {
+        let (Self::Insert(address, _) | Self::Update(address, _) | Self::Delete(address)) = self;
+        address
+    }
+}
+
 /// What one batch of transitions did. None of it counts until the store has committed it.
 #[derive(Default)]
 pub struct Changes {
@@ -112,7 +119,7 @@ impl Books {
                     slot.insert(Slot { row, is_stored, is_changed: true });
                 }
                 Entry::Vacant(slot) => {
-                    slot.insert(Slot { row, is_stored: false, is_changed: true });
+                    slot.insert(Slot { is_stored: row.is_none(), row, is_changed: true });
                 }
             }
         }
@@ -200,13 +207,9 @@ impl Txn<'_> {
         self.update(self.tenant, edit)
     }
 
-    /// Whether there was such a row.
-    pub(crate) fn delete<R: Record>(&mut self, id: &R::Id) -> Result<bool, Stop> {
-        let exists = self.find::<R>(id)?.is_some();
-        if exists {
-            self.stage(R::key(id.clone()), None);
-        }
-        Ok(exists)
+    /// The row need not be loaded, which matters where it is large.
+    pub(crate) fn delete<R: Record>(&mut self, id: &R::Id) {
+        self.stage(R::key(id.clone()), None);
     }
 
     pub(crate) fn emit(&mut self, event: Event) {

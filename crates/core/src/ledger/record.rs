@@ -5,11 +5,12 @@ use std::fmt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::action::{Action, Activation, Approvals, Content, Mark, Resource};
+use crate::action::{Action, Approvals, Content, Mark, Resource};
+use crate::activation::{Activation, Presence};
 use crate::caps::{Counter, SharedCounter};
 use crate::identity::{ApiKey, Member, Tenant};
 use crate::run::{Run, RunContent, RunName, Thread};
-use crate::{ActionId, Digest, KeyId, RunId, TenantId, ThreadId, UserId};
+use crate::{ActionId, Digest, KeyId, PolicyVersion, RunId, TenantId, ThreadId, UserId};
 
 pub trait Record: Clone + Serialize + DeserializeOwned {
     type Id: Clone;
@@ -91,10 +92,11 @@ records! {
     Counter by String, "counter";
     SharedCounter by String, "counter";
     Activation by &'static str, "policy";
+    Presence by PolicyVersion, "policy";
 }
 
 impl Key {
     pub fn is_shared(&self) -> bool {
-        matches!(self, Self::SharedCounter(_) | Self::Activation(_))
+        matches!(self, Self::SharedCounter(_) | Self::Activation(_) | Self::Presence(_))
     }
 }

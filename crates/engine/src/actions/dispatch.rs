@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use checkrein_core::action::{
-    self, Activation, Code, Denial, Dossier, Effect, Layer, Marks, Opened, Outcome, Permit, Proposal, Status,
-    Verdict,
+    self, Code, Denial, Dossier, Effect, Layer, Marks, Opened, Outcome, Permit, Proposal, Status, Verdict,
 };
+use checkrein_core::activation::Activation;
 use checkrein_core::json::{self, Raw};
 use checkrein_core::ledger::Key;
 use checkrein_core::run::{self, NewRun, Origin, RunContent, RunName};
@@ -30,6 +30,8 @@ const SLACK: Duration = Duration::from_secs(3);
 const BYTES_PER_CALL: usize = 16 << 10;
 /// Gateways that watch one file reload within moments of each other.
 const RELOAD_PATIENCE: Duration = Duration::from_millis(1500);
+/// For this long an expired run's calls are denied in words that a model can act on. Then its token writes nothing.
+const EXPIRED_TOKEN_GRACE: Duration = Duration::from_hours(1);
 const LONGEST_NAME: usize = 256;
 
 #[derive(Clone, Debug, Deserialize, ToSchema)]
@@ -92,6 +94,9 @@ impl Engine {
         name: Option<&str>,
     ) -> Result<(Arc<RunContext>, Option<Box<NewRun>>), Error> {
         let (tenant, key) = match &caller.0 {
+            Credential::RunToken(run) if self.store.now() >= run.expires_at + EXPIRED_TOKEN_GRACE => {
+                return Err(Error::Unauthenticated("the run token has expired"));
+            }
             Credential::RunToken(run) => return Ok((run.clone(), None)),
             Credential::Key { tenant, key, .. } => (tenant, *key),
         };

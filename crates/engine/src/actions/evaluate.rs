@@ -79,7 +79,7 @@ impl Engine {
         occasion: &Occasion<'_>,
     ) -> Result<Option<Vec<PastCall>>, Error> {
         let (thread, page) = (Among::Thread(occasion.thread.clone()), Page::first(LONGEST_HISTORY + 1));
-        let mut actions = self.store.actions(tenant, &thread, None, &page).await?;
+        let mut actions = self.store.actions(tenant, &thread, &page).await?;
         if actions.len() > LONGEST_HISTORY {
             return Ok(None);
         }

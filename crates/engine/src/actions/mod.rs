@@ -9,7 +9,8 @@ mod send;
 mod watch;
 
 use checkrein_core::ActionId;
-use checkrein_core::action::{Action, Activation};
+use checkrein_core::action::Action;
+use checkrein_core::activation::Activation;
 use checkrein_core::ledger::Key;
 pub use dispatch::ToolCall;
 pub use review::ActionQuery;

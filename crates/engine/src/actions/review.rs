@@ -5,7 +5,7 @@ use std::time::Duration;
 use checkrein_core::action::{self, Action, Dossier, Effect, Status};
 use checkrein_core::ledger::Key;
 use checkrein_core::run::{Origin, Run, RunName};
-use checkrein_core::{ActionId, Refusal, Role, RunId, Stop, ThreadId, Txn, UserId};
+use checkrein_core::{ActionId, Refusal, Role, RunId, Stop, TenantId, ThreadId, Txn, UserId};
 use checkrein_policy::Format;
 use checkrein_store::{Among, Page};
 use serde::Deserialize;
@@ -19,6 +19,8 @@ use crate::{Caller, Engine, Error, List, Paging};
 
 /// A page ends early once its arguments and results pass this.
 const MOST_PAGE_BYTES: usize = 8 << 20;
+/// A page ends early once this many actions have been looked through for it.
+const MOST_SEARCHED: usize = 2000;
 const MOST_RELATED: usize = 10;
 const LONGEST_NOTE: usize = 4000;
 
@@ -33,6 +35,11 @@ pub struct ActionQuery {
     pub cursor: Option<String>,
     #[param(minimum = 1, maximum = 200, default = 50)]
     pub limit: Option<usize>,
+}
+
+struct Found {
+    list: List<Action>,
+    has_reads_in_flight: bool,
 }
 
 impl Engine {
@@ -82,7 +89,7 @@ impl Engine {
         if let (Some(card), Some(resource)) = (&mut view.card, resource) {
             let others = self
                 .store
-                .actions(tenant, &Among::Resource(resource), None, &Page::first(MOST_RELATED + 1))
+                .actions(tenant, &Among::Resource(resource), &Page::first(MOST_RELATED + 1))
                 .await?;
             card.related =
                 others.iter().filter(|other| other.id != id).take(MOST_RELATED).map(Related::from).collect();
@@ -113,16 +120,20 @@ impl Engine {
                     Ok(Among::Run(run.id))
                 }
                 (Some(_), _) => Err(Refusal::NotFound("run").into()),
-                (None, own) => Ok(own.map_or(Among::Tenant, Among::Thread)),
+                (None, Some(own)) => Ok(Among::Thread(own)),
+                (None, None) => Ok(query
+                    .status
+                    .filter(|status| !matches!(status, Status::Succeeded | Status::Denied))
+                    .map_or(Among::Tenant, Among::Status)),
             }
         });
         let among = among.await?;
-        let mut found = self.store.actions(tenant, &among, query.status, &page).await?;
-        if found.iter().any(is_read_in_flight) {
+        let mut found = self.search(tenant, &among, query.status, &page).await?;
+        if found.has_reads_in_flight {
             self.store.catch_up(tenant).await?;
-            found = self.store.actions(tenant, &among, query.status, &page).await?;
+            found = self.search(tenant, &among, query.status, &page).await?;
         }
-        let List { items: found, next } = List::of(found, &page, |action| action.id);
+        let List { items: found, next } = found.list;
         let (mut items, mut bytes) = (Vec::<ActionView>::new(), 0);
         // One at a time, so that only one action's facts are in memory.
         for action in found {
@@ -139,6 +150,27 @@ impl Engine {
             items.push(ActionView::of(dossier, audience));
         }
         Ok(List { items, next })
+    }
+
+    async fn search(
+        &self,
+        tenant: &TenantId,
+        among: &Among,
+        status: Option<Status>,
+        page: &Page,
+    ) -> Result<Found, Error> {
+        let is_filtered = status.is_some() && !matches!(among, Among::Status(_));
+        let searched = Page { limit: if is_filtered { MOST_SEARCHED } else { page.limit }, ..page.clone() };
+        let mut actions = self.store.actions(tenant, among, &searched).await?;
+        let has_reads_in_flight = actions.iter().any(is_read_in_flight);
+        let unsearched =
+            actions.last().filter(|_| actions.len() == searched.limit).map(|last| last.id.to_string());
+        actions.retain(|action| {
+            status.is_none_or(|status| action.status == status && (!action.dry_run || status.is_final()))
+        });
+        actions.truncate(page.limit);
+        let list = List::of(actions, page, |action| action.id);
+        Ok(Found { list: List { next: list.next.or(unsearched), items: list.items }, has_reads_in_flight })
     }
 
     /// Returns once the approval is stored. The action is sent afterwards.

@@ -26,7 +26,7 @@ pub async fn close(stage: &Stage) -> Report {
     let (mut all, mut chain_ends) = (Vec::new(), Vec::new());
     for tenant in TENANTS.map(|tenant| tenant.parse::<TenantId>().unwrap()) {
         let page = Page::first(1 << 20);
-        let actions = store.actions(&tenant, &Among::Tenant, None, &page).await.unwrap();
+        let actions = store.actions(&tenant, &Among::Tenant, &page).await.unwrap();
         actions.iter().for_each(|action| check_outcome(&mut model, action));
         for run in store.runs(&tenant, &page).await.unwrap() {
             let open =

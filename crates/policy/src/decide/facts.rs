@@ -136,10 +136,12 @@ impl Evaluation<'_> {
             Answer::Unavailable(why) => return Err(unavailable(fact, why)),
         };
         if record == Val::Null {
-            return match (fact.is_optional, &fact.owner) {
-                (true, owner) => Ok((Val::Null, owner.is_some())),
-                (false, Some(_)) => Err(Denial::not_found()),
-                (false, None) => {
+            // A record that leads to an owner check must not be told apart from a stranger's either.
+            let mut later = self.offer.tool.stages.iter().skip(self.facts.done + 1).flatten();
+            return match (fact.is_optional, fact.owner.is_some() || later.any(|fact| fact.owner.is_some())) {
+                (true, _) => Ok((Val::Null, fact.owner.is_some())),
+                (false, true) => Err(Denial::not_found()),
+                (false, false) => {
                     Err(Denial::new(Code::NotFound, Layer::Facts, format!("`{}` was not found.", fact.name)))
                 }
             };

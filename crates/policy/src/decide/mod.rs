@@ -51,6 +51,7 @@ pub struct Evaluation<'p> {
     offer: Offer<'p>,
     action: ActionId,
     run: RunId,
+    thread: ThreadId,
     subject: Option<Subject>,
     arguments: Raw,
     machine: Machine<'p>,
@@ -127,6 +128,7 @@ impl<'p> Offer<'p> {
             offer: self,
             action: context.action,
             run: context.run,
+            thread: context.thread.clone(),
             subject: context.subject.cloned(),
             arguments,
             machine: Machine::new(slots, Some(context.now.into()), self.profile.zone.clone()),
@@ -326,7 +328,10 @@ impl Evaluation<'_> {
         };
         match &self.offer.tool.resource {
             Some(expr) => self.key("`resource`", &[family], expr).map(Some),
-            None => Ok(Some(Digest::of_parts(&[family, self.subject.as_ref().map_or("", Subject::as_str)]))),
+            None => Ok(Some(match &self.subject {
+                Some(subject) => Digest::of_parts(&[family, subject.as_str()]),
+                None => Digest::of_parts(&["thread", family, self.thread.as_str()]),
+            })),
         }
     }
 

@@ -1,5 +1,3 @@
-use checkrein_core::action::Method;
-
 use super::request::REQUEST_KEYS;
 use super::scope::Scope;
 use crate::expr::Shape;
@@ -34,12 +32,7 @@ impl Scope<'_> {
         let shape = if for_each.is_some() { Shape::list(record.clone()) } else { record.clone() };
         let owner = fields.read("owner", self.report, |owner| field_path(owner, &record));
         let is_optional = fields.read("optional", self.report, Node::flag).unwrap_or(false);
-        let request = self.request(&fields, &locals)?;
-        if !matches!(request.method, Method::Get | Method::Post) {
-            self.report.error(
-                key.mistake("a fact is looked up before anyone approves, so its method is `get` or `post`"),
-            );
-        }
+        let request = self.lookup(&fields, &locals)?;
         let for_each = for_each.flatten().map(|(list, _)| list);
         self.schedule(Fact {
             name: key.name().into(),

@@ -17,7 +17,7 @@ use wildmatch::WildMatch;
 use self::library::Library;
 use crate::Policy;
 use crate::expr::Parsed;
-use crate::source::{self, Environment, Mistake, Node, Report};
+use crate::source::{self, Environment, Kind, Mistake, Node, Report};
 
 pub const MAX_POLICY_BYTES: usize = 4 << 20;
 const DEFAULT_RETENTION: Duration = Duration::from_hours(30 * 24);
@@ -54,6 +54,9 @@ fn compile(root: &Node, report: &mut Report) -> Policy {
         "1" => Ok(()),
         _ => Err(node.mistake("this release reads policies of `version: 1`")),
     });
+    for key in ["tools", "facts", "let", "rules", "defaults", "settings"] {
+        fields.get(key).into_iter().for_each(|node| refuse_credentials(node, report));
+    }
     let tool_nodes = fields.named("tools", report);
     let tool_names: Vec<_> = tool_nodes.iter().map(|(key, _)| key.name()).collect();
     let backend_nodes = fields.named("backends", report);
@@ -91,6 +94,26 @@ fn compile(root: &Node, report: &mut Report) -> Policy {
         backends,
         base,
         tenants,
+    }
+}
+
+/// Requests, descriptions and messages are stored and shown. Only a backend's headers are kept secret.
+fn refuse_credentials(node: &Node, report: &mut Report) {
+    match &node.kind {
+        Kind::List(items) => items.iter().for_each(|item| refuse_credentials(item, report)),
+        Kind::Map(entries) => entries.iter().for_each(|(_, value)| refuse_credentials(value, report)),
+        Kind::Scalar { written, text, .. } => {
+            let names = written.split("${").skip(1).filter_map(|rest| rest.split(['}', ':']).next());
+            let is_secret = |name: &&str| {
+                name.split('_').any(|word| ["KEY", "APIKEY", "TOKEN", "SECRET", "PASSWORD"].contains(&word))
+            };
+            if let Some(name) = names.filter(|_| written != text).find(is_secret) {
+                let help = "put it into the backend's `headers`; if it is no credential, rename the variable";
+                report.error(
+                    node.mistake(format!("`{name}` would be stored and shown here")).at(name).help(help),
+                );
+            }
+        }
     }
 }
 

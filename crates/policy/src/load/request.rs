@@ -38,6 +38,14 @@ impl Scope<'_> {
         Some(RequestPlan { names_tenant: plan.mentions("tenant"), ..plan })
     }
 
+    /// A request that is made without approval, and any number of times.
+    pub fn lookup(&mut self, fields: &Fields, locals: Locals<'_>) -> Option<RequestPlan> {
+        if let Ok((Method::Put | Method::Patch | Method::Delete, path)) = method_and_path(fields) {
+            self.report.error(path.mistake("a lookup must change nothing, so its method is `get` or `post`"));
+        }
+        self.request(fields, locals)
+    }
+
     fn path(&mut self, node: &Node, locals: Locals<'_>) -> Option<Template> {
         let mut template = self.compile(node, locals, |compiler| match node.words()? {
             path if path.contains("${") => Err(node

@@ -261,7 +261,7 @@ impl Scope<'_> {
             }
             (when.name().to_owned(), uses.slots.into_iter().collect())
         });
-        let request = self.request(&fields, &[action()])?;
+        let request = self.lookup(&fields, &[action()])?;
         // A search answers 200 whether or not it found anything.
         if when.is_none() && !request.addresses("action.id") {
             let help = "put `{action.id}` in the path, or add `when`, a condition over `record`";

@@ -14,7 +14,8 @@ use super::sql::{self, Statement};
 use crate::Error;
 use crate::driver::{Cell, Reader};
 
-const CONNECTIONS: usize = 4;
+/// For lookups by key, and as many again for lists, so that slow lists cannot keep credentials from being checked.
+const CONNECTIONS: usize = 3;
 /// Lookups by key come before every call, so they give up soon when the database has gone quiet.
 const FETCH_PATIENCE: Duration = Duration::from_secs(5);
 const QUERY_PATIENCE: Duration = Duration::from_mins(2);
@@ -22,7 +23,8 @@ const QUERY_PATIENCE: Duration = Duration::from_mins(2);
 pub(crate) struct Readers {
     server: Arc<Server>,
     idle: Mutex<Vec<Link>>,
-    turns: Semaphore,
+    fetches: Semaphore,
+    queries: Semaphore,
     clock: Arc<DatabaseClock>,
 }
 
@@ -32,7 +34,8 @@ impl Readers {
         let readers = Self {
             server: server.clone(),
             idle: Mutex::default(),
-            turns: Semaphore::new(CONNECTIONS),
+            fetches: Semaphore::new(CONNECTIONS),
+            queries: Semaphore::new(CONNECTIONS),
             clock,
         };
         // Every fetch sets the clock.
@@ -45,8 +48,13 @@ impl Readers {
     }
 
     /// The rows, and the moment at which they were asked for.
-    async fn run(&self, statement: &Statement, patience: Duration) -> Result<(Instant, Vec<Row>), Error> {
-        let turn = tokio::time::timeout(FETCH_PATIENCE, self.turns.acquire()).await;
+    async fn run(
+        &self,
+        turns: &Semaphore,
+        statement: &Statement,
+        patience: Duration,
+    ) -> Result<(Instant, Vec<Row>), Error> {
+        let turn = tokio::time::timeout(FETCH_PATIENCE, turns.acquire()).await;
         let _turn = turn.map_err(|_| Error::Unavailable("all its connections are busy".into()))?;
         let mut link = self.idle.lock().pop().unwrap_or_else(|| Link::new(&self.server));
         let rows =
@@ -63,14 +71,16 @@ impl Reader for Readers {
     }
 
     async fn fetch(&self, addresses: &[Address]) -> Result<Vec<Option<String>>, Error> {
-        let (asked, rows) = self.run(&Statement::load(addresses), FETCH_PATIENCE).await?;
+        let (asked, rows) = self.run(&self.fetches, &Statement::load(addresses), FETCH_PATIENCE).await?;
         let (now, docs) = sql::loaded(&rows, addresses.len())?;
         self.clock.observe(asked, Timestamp::from_millis(now));
         Ok(docs)
     }
 
     async fn query(&self, sql: String, parameters: Vec<Cell>) -> Result<Vec<Vec<Cell>>, Error> {
-        let (_, rows) = self.run(&Statement::new(sql::qualified(&sql), parameters), QUERY_PATIENCE).await?;
+        let (_, rows) = self
+            .run(&self.queries, &Statement::new(sql::qualified(&sql), parameters), QUERY_PATIENCE)
+            .await?;
         Ok(rows.iter().map(sql::cells).collect::<Result<_, _>>()?)
     }
 

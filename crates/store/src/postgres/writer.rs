@@ -23,11 +23,11 @@ use crate::tables::{self, EVENTS, ROW_TABLES, Table, table_of};
 
 const PATIENCE: Duration = Duration::from_secs(15);
 const BULK_PATIENCE: Duration = Duration::from_mins(10);
-/// A gateway that freezes while it holds locks is cut off before the others give up waiting for them. A commit
-/// is flushed even where the database is set not to.
+/// A gateway that freezes while it holds locks is cut off before the others give up waiting for them, also
+/// if it stops in the middle of reading an answer. A commit is flushed even where the database is set not to.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL idle_in_transaction_session_timeout = '3s'; SET LOCAL statement_timeout = '12s';
-    SET LOCAL enable_seqscan = off; SET LOCAL jit = off;
+    SET LOCAL tcp_user_timeout = '3s'; SET LOCAL enable_seqscan = off; SET LOCAL jit = off;
     SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'";
 const LOCK_TENANTS: &str = "SELECT tenant_id, doc FROM checkrein.agent_tenants WHERE tenant_id = ANY($1) ORDER BY tenant_id FOR UPDATE";
 const LOCK_SHARED: &str =
