@@ -155,7 +155,7 @@ def test_writes_on_different_resources_cannot_pass_a_limit_on_history_together(p
         until(lambda: len(shop.seen("GET */payments/payment-2")) > 2, "the recheck to be repeated")
     assert [verdict(acme.ended(action)) for action in (first, second)] == [
         "succeeded",
-        "denied: changed total",
+        "denied: changed",
     ]
 
 

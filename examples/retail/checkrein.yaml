@@ -49,13 +49,16 @@ rules:
     require: order.status != 'pending (item modified)'
     message: Once an order's items have been modified, it can be neither changed nor cancelled.
   - name: order-pending
+    description: Only a pending order can be changed or cancelled.
     require: order.status == 'pending'
     message: Only a pending order can be changed or cancelled. This one is '{order.status}'.
   - name: order-delivered
+    description: Only a delivered order can be returned or exchanged, and only once.
     require: order.status == 'delivered'
     message: Only a delivered order can be returned or exchanged, and only once. This one is '{order.status}'.
 
   - name: items-in-order
+    description: List only items of this order, each at most as often as it was bought.
     require: order.items.map(item, item.item_id).contains_all(args.item_ids) # counts repeats
     message: >-
       List only items of this order, each at most as often as it was bought.
@@ -64,6 +67,7 @@ rules:
     require: size(args.new_item_ids) == size(args.item_ids)
     message: Give exactly one new item for each old one, in the same position.
   - name: new-items-exist
+    description: Each new item must be in the catalogue.
     require: new_items.all(item, item != null)
     message: >-
       Each new item must be in the catalogue.
@@ -75,15 +79,18 @@ rules:
     require: new_items.all(i, item, item.item_id != old_items[i].item_id)
     message: Each new item must differ from the one it replaces. Leave out the items that stay as they are.
   - name: new-items-available
+    description: Each new item must be in stock.
     require: new_items.all(item, item.available)
     message: >-
       Each new item must be in stock.
       Sold out: {new_items.filter(item, !item.available).map(item, item.item_id).join(', ')}.
 
   - name: own-payment-method
+    description: Use a payment method from the customer's profile.
     require: method != null
     message: Use a payment method from the customer's profile, one of {keys(customer.payment_methods).join(', ')}.
   - name: gift-card-covers-difference
+    description: A gift card must cover the price difference.
     require: "!is_gift_card || method.balance >= price_difference"
     message: A gift card must cover the price difference. It holds {method.balance} USD of the {price_difference} needed.
 
@@ -154,7 +161,7 @@ defaults:
         Order: order.order_id
         Items: "old_items.map(item, {'name': item.name, 'options': item.options})"
         New options: new_items.map(item, item.options)
-        Price difference: money(to_minor(price_difference, 'USD'), 'USD')
+        Price difference: money_major(price_difference, 'USD')
         Payment method: method.id
 
 tools:

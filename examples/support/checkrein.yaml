@@ -128,15 +128,18 @@ tools:
       duplicate_left: max(0, left - payment.invoiced_minor)
     rules:
       - name: same-currency
+        description: Refund in the currency that was paid.
         require: args.currency == payment.currency
         message: Refund in the currency that was paid, {payment.currency}.
       - name: within-balance
+        description: Refund no more than is left of the payment.
         require: args.amount_minor <= left
         message: Only {money(left, payment.currency)} is left to refund.
       - name: within-limit
         require: args.amount_minor <= settings.refund_limit_minor
         message: A refund can be at most {settings.refund_limit_minor} minor units.
       - name: within-window
+        description: After 30 days only a duplicate charge is refunded.
         require: days_since(payment.paid_at) <= 30 || args.amount_minor <= duplicate_left
         message: After 30 days only a duplicate charge is refunded, here {money(duplicate_left, payment.currency)}.
     amount: { minor: args.amount_minor, currency: args.currency }

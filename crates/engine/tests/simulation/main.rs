@@ -59,6 +59,7 @@ fn random_histories_keep_every_promise() {
         "denied: changed",
         "denied: duplicate",
         "denied: paused",
+        "denied: rule",
         "cancelled",
         "expired",
         "failed",

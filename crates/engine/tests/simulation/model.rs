@@ -9,7 +9,7 @@ use std::time::Duration;
 use checkrein_core::{ActionId, RunId, Timestamp};
 use serde_json::Value;
 
-pub const PAID: u64 = 10_000;
+pub const PAID: u64 = 6000;
 const CALL_CAP: u64 = 5000;
 const DAILY_CAP: u64 = 80_000;
 const LOW_DAILY_CAP: u64 = 40_000;
@@ -19,6 +19,7 @@ const ALLOWANCE: (u64, u64) = (6, 1500);
 const EXPIRY: Duration = Duration::from_mins(1);
 const KEY_LIFETIME: Duration = Duration::from_secs(30);
 const REPEAT_WINDOW: Duration = Duration::from_hours(1);
+const FOR_EVER: Timestamp = Timestamp::from_millis(i64::MAX);
 const HOUR_MILLIS: i64 = 3_600_000;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -149,6 +150,9 @@ impl Model {
             self.count("resend");
             return true;
         }
+        let is_busy =
+            self.paid_out(tenant, write.payment, now) < self.paid_out(tenant, write.payment, FOR_EVER);
+        self.require(!is_busy, "sent while another write to its resource was under way", write);
         let is_same_day = ["tokyo", ""].into_iter().all(|zone| day(proposed_at, zone) == day(now, zone));
         let is_day_certain = is_same_day || self.last_crash < proposed_at;
         self.sent.insert(
@@ -171,7 +175,7 @@ impl Model {
         if lands_at > now + Duration::from_secs(2) {
             self.count("late effect");
         }
-        let paid_out = self.paid_out(&write.tenant, write.payment, Timestamp::from_millis(i64::MAX));
+        let paid_out = self.paid_out(&write.tenant, write.payment, FOR_EVER);
         self.require(paid_out <= PAID, "more went back than was paid", &write);
 
         let on_payment = self
