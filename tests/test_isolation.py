@@ -176,7 +176,8 @@ def test_the_same_names_in_two_tenants_are_different_things(globex, shop, theirs
     refund = agent.call("refund", **REFUND)
     assert (refund["status"], refund.get("repeat")) == ("pending", None)
     # Acme's unknown mail holds the resource of that name.
-    mail = globex.carry_out(agent.mail("to the same ticket"))
-    assert (mail["status"], mail.get("related")) == ("succeeded", None)
+    mail = agent.mail("to the same ticket")
+    assert globex.action(mail).get("related") is None
+    assert globex.carry_out(mail)["status"] == "succeeded"
     assert shop.writes[-1].path == "/tenants/globex/mail"
     assert "acme" not in globex.export()

@@ -95,14 +95,19 @@ impl Engine {
         (key, tenant): (KeyId, TenantId),
         hash: Digest,
     ) -> Result<Option<Credential>, Error> {
-        let member =
-            self.store.read(&tenant, vec![Key::ApiKey(key)], |txn| match txn.find::<ApiKey>(&key)? {
-                Some(key) if key.secret_hash == hash && key.revoked_at.is_none() => {
-                    Ok(txn.find(&key.user)?.cloned())
-                }
-                _ => Ok(None),
-            });
-        Ok(member.await?.map(|member| Credential::Key { tenant, key, member }))
+        let hint = self.key_users.get(&key);
+        let needs = [Key::ApiKey(key)].into_iter().chain(hint.clone().map(Key::Member)).collect();
+        let member = self.store.read(&tenant, needs, |txn| match txn.find::<ApiKey>(&key)? {
+            Some(key) if key.secret_hash == hash && key.revoked_at.is_none() => {
+                Ok(txn.find(&key.user)?.cloned())
+            }
+            _ => Ok(None),
+        });
+        let member: Option<Member> = member.await?;
+        if let (Some(member), None) = (&member, hint) {
+            self.key_users.insert(key, member.user.clone());
+        }
+        Ok(member.map(|member| Credential::Key { tenant, key, member }))
     }
 
     async fn token_holder(

@@ -18,8 +18,8 @@ use std::sync::Arc;
 pub use actions::{ActionQuery, ToolCall};
 use arc_swap::ArcSwap;
 pub use auth::Caller;
-use checkrein_core::Digest;
 use checkrein_core::audit::SigningKey;
+use checkrein_core::{Digest, KeyId, UserId};
 use checkrein_policy::Policy;
 use checkrein_store::{Committed, Store};
 pub use error::Error;
@@ -39,6 +39,7 @@ use crate::backends::Backends;
 const MOST_CALLS: usize = 8192;
 /// Rechecks, retries and lookups at one time. One more is left until its lease runs out.
 const MOST_STEPS: usize = 4096;
+const CACHED_KEYS: usize = 10_000;
 const CACHED_RUNS: usize = 20_000;
 
 pub struct Parts {
@@ -60,6 +61,8 @@ pub struct Engine {
     ids: Ids,
     /// What never changes about a run, by the digest of what names it. The rest is read in each transaction.
     runs: quick_cache::sync::Cache<Digest, Arc<RunContext>>,
+    /// Whose each key is. It is only a hint, which lets a key and its member be read in one trip.
+    key_users: quick_cache::sync::Cache<KeyId, UserId>,
     watchers: Watchers,
     calls: Arc<Semaphore>,
     steps: Arc<Semaphore>,
@@ -79,6 +82,7 @@ impl Engine {
             signing_key: parts.signing_key,
             ids: parts.ids,
             runs: quick_cache::sync::Cache::new(CACHED_RUNS),
+            key_users: quick_cache::sync::Cache::new(CACHED_KEYS),
             watchers: Watchers::default(),
             calls: Arc::new(Semaphore::new(MOST_CALLS)),
             steps: Arc::new(Semaphore::new(MOST_STEPS)),
@@ -86,9 +90,9 @@ impl Engine {
             stopping: CancellationToken::new(),
         });
         let (weak, runtime) = (Arc::downgrade(&engine), Handle::current());
-        engine.store.on_commit(move |Committed { changed_actions, work }| {
+        engine.store.on_commit(move |Committed { actions_at_rest, work }| {
             if let Some(engine) = weak.upgrade() {
-                engine.watchers.wake(&changed_actions);
+                engine.watchers.wake(&actions_at_rest);
                 work.into_iter().for_each(|work| engine.take_up(work, &runtime));
             }
         });

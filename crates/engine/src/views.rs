@@ -125,7 +125,7 @@ pub struct Card {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub approved_by: Vec<UserId>,
     pub attempts: u32,
-    /// The latest other actions on the same resource. Lists leave it out.
+    /// The latest other actions on the same resource, while this one is unfinished. Lists leave it out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub related: Vec<Related>,
 }

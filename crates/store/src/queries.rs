@@ -162,12 +162,12 @@ impl Store {
         self.docs(select.with("LIMIT", Cell::int(page.limit))).await
     }
 
-    /// The status of each of these actions, in one query. `None` for one that does not exist.
-    pub async fn statuses(&self, actions: &[(TenantId, ActionId)]) -> Result<Vec<Option<Status>>, Error> {
+    /// Those of these actions that exist and can be read, in one query.
+    pub async fn actions_by_id(&self, ids: &[(TenantId, ActionId)]) -> Result<Vec<Action>, Error> {
         let addresses: Vec<_> =
-            actions.iter().map(|(tenant, id)| Address::new(tenant, Key::Action(*id))).collect();
+            ids.iter().map(|(tenant, id)| Address::new(tenant, Key::Action(*id))).collect();
         let docs = self.reader.fetch(&addresses).await?;
-        Ok(docs.into_iter().map(|doc| Some(serde_json::from_str::<Action>(&doc?).ok()?.status)).collect())
+        Ok(docs.into_iter().filter_map(|doc| serde_json::from_str(&doc?).ok()).collect())
     }
 
     /// Actions of any tenant whose timers had run out `by` then, most overdue first.

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use checkrein_core::action::Work;
-use checkrein_core::ledger::{Address, Books, Change, Key};
+use checkrein_core::ledger::{Address, Books, Change, Key, Row};
 use checkrein_core::{ActionId, Stop, TenantId, Timestamp, Txn};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
@@ -34,7 +34,7 @@ pub(crate) type Listener = Box<dyn Fn(Committed) + Send + Sync>;
 
 /// What a commit means for the rest of the gateway.
 pub struct Committed {
-    pub changed_actions: Vec<ActionId>,
+    pub actions_at_rest: Vec<ActionId>,
     pub work: Vec<Work>,
 }
 
@@ -287,11 +287,11 @@ async fn transact<C: Connection>(
 
     let changes = books.into_changes();
     connection.commit(&changes).await?;
-    let changed_actions = changes.rows.iter().filter_map(|change| match change {
-        Change::Update(Address { key: Key::Action(id), .. }, _) => Some(*id),
+    let actions_at_rest = changes.rows.iter().filter_map(|change| match change {
+        Change::Update(_, Row::Action(action)) if action.is_at_rest() => Some(action.id),
         _ => None,
     });
-    let committed = Committed { changed_actions: changed_actions.collect(), work: changes.work };
+    let committed = Committed { actions_at_rest: actions_at_rest.collect(), work: changes.work };
     memory.keep(changes.rows);
     Ok(committed)
 }

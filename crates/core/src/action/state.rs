@@ -140,6 +140,11 @@ pub struct Action {
 }
 
 impl Action {
+    /// Whether its caller can be answered: it has ended, or waits for something that may take long.
+    pub fn is_at_rest(&self) -> bool {
+        !self.is_open() || matches!(self.status, Status::Pending | Status::Unknown)
+    }
+
     /// Whether anything can still happen to it. A dry run ends with its verdict, whatever that is.
     pub fn is_open(&self) -> bool {
         if self.dry_run { self.status == Status::Proposed } else { !self.status.is_final() }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use checkrein_core::action::{
-    self, Code, Denial, Dossier, Effect, Layer, Marks, Opened, Outcome, Permit, Proposal, Status, Verdict,
+    self, Action, Code, Denial, Dossier, Effect, Layer, Marks, Opened, Outcome, Permit, Proposal, Status,
+    Verdict,
 };
 use checkrein_core::activation::Activation;
 use checkrein_core::json::{self, Raw};
@@ -189,11 +190,11 @@ impl Engine {
             (Opened::Decided(dossier, Some(permit)), Ok(offer)) => {
                 (self.read_now(policy, offer, dossier, permit).await?, false)
             }
-            (Opened::Decided(dossier, _), _) if is_answer(&dossier.action) => (*dossier, false),
+            (Opened::Decided(dossier, _), _) if dossier.action.is_at_rest() => (*dossier, false),
             (Opened::Repeat(first), _) => {
-                (Box::pin(self.dossier_when(tenant, first, patience, is_answer)).await?, true)
+                (Box::pin(self.dossier_when(tenant, first, patience, Action::is_at_rest)).await?, true)
             }
-            _ => (Box::pin(self.dossier_when(tenant, id, patience, is_answer)).await?, false),
+            _ => (Box::pin(self.dossier_when(tenant, id, patience, Action::is_at_rest)).await?, false),
         };
         Ok(Ok(ActionView { repeat, ..ActionView::of(dossier, Audience::Agent) }))
     }
@@ -302,9 +303,4 @@ fn admit<'p>(offer: Offer<'p>, run: &RunContext, arguments: &Value) -> Result<Of
 
 fn plan_keys(id: ActionId, verdict: &Verdict) -> impl Iterator<Item = Key> {
     verdict.plan.iter().flat_map(move |plan| plan.once.map(Key::Mark).into_iter().chain([Key::Approvals(id)]))
-}
-
-/// Whether the agent can be told: the action has ended, or waits for something that may take long.
-fn is_answer(action: &action::Action) -> bool {
-    !action.is_open() || matches!(action.status, Status::Pending | Status::Unknown)
 }

@@ -66,25 +66,25 @@ impl Engine {
     /// One action. With `wait`, returns as soon as it has ended, or as it is after that long.
     pub async fn action(&self, caller: &Caller, id: ActionId, wait: Duration) -> Result<ActionView, Error> {
         let (tenant, audience) = (caller.tenant(), self.audience(caller)?);
-        let dossier = self.store.read(tenant, dossier_keys(id), |txn| {
-            let dossier = Dossier::read(txn, id)?;
-            let is_visible = match &caller.0 {
-                _ if audience == Audience::Reader => true,
-                Credential::RunToken(run) => run.thread == dossier.action.thread,
-                Credential::Key { key, .. } => {
-                    txn.get::<Run>(&dossier.action.run)?.origin == Origin::AgentKey(*key)
-                }
-            };
-            if is_visible { Ok(dossier) } else { Err(Refusal::NotFound("action").into()) }
-        });
-        let mut dossier = dossier.await?;
+        if audience == Audience::Agent {
+            let is_own = self.store.read(tenant, vec![Key::Action(id)], |txn| {
+                let action = txn.get::<Action>(&id)?;
+                Ok(match &caller.0 {
+                    Credential::RunToken(run) => run.thread == action.thread,
+                    Credential::Key { key, .. } => {
+                        txn.get::<Run>(&action.run)?.origin == Origin::AgentKey(*key)
+                    }
+                })
+            });
+            is_own.await?.then_some(()).ok_or(Refusal::NotFound("action"))?;
+        }
+        let mut dossier = self.dossier_when(tenant, id, wait, |action| !action.is_open()).await?;
         if is_read_in_flight(&dossier.action) {
             self.store.catch_up(tenant).await?;
+            dossier = self.dossier(tenant, id).await?;
         }
-        if is_read_in_flight(&dossier.action) || dossier.action.is_open() && !wait.is_zero() {
-            dossier = self.dossier_when(tenant, id, wait, |action| !action.is_open()).await?;
-        }
-        let resource = dossier.action.marks.resource;
+        // It is for whoever still has to decide.
+        let resource = dossier.action.marks.resource.filter(|_| dossier.action.is_open());
         let mut view = ActionView::of(dossier, audience);
         if let (Some(card), Some(resource)) = (&mut view.card, resource) {
             let others = self

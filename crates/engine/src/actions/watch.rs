@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use checkrein_core::action::{Action, Dossier, Status};
-use checkrein_core::{ActionId, TenantId};
+use checkrein_core::{ActionId, TenantId, Timestamp};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -24,8 +24,8 @@ struct Watched {
     tenant: TenantId,
     changes: Arc<Notify>,
     watchers: usize,
-    /// What the last poll saw.
-    status: Option<Status>,
+    /// When the action came to rest, as the last poll saw it, and in which status.
+    seen: Option<(Timestamp, Status)>,
 }
 
 struct Watch<'a> {
@@ -43,7 +43,7 @@ impl Watchers {
     fn watch(&self, tenant: &TenantId, id: ActionId) -> Watch<'_> {
         let mut all = self.0.lock();
         let unwatched =
-            || Watched { tenant: tenant.clone(), changes: Arc::default(), watchers: 0, status: None };
+            || Watched { tenant: tenant.clone(), changes: Arc::default(), watchers: 0, seen: None };
         let watched = all.entry(id).or_insert_with(unwatched);
         watched.watchers += 1;
         Watch { watchers: self, id, changes: watched.changes.clone() }
@@ -66,11 +66,14 @@ impl Engine {
         let actions: Vec<_> =
             self.watchers.0.lock().iter().map(|(id, watched)| (watched.tenant.clone(), *id)).collect();
         if !actions.is_empty() {
-            let statuses = self.store.statuses(&actions).await?;
+            let found = self.store.actions_by_id(&actions).await?;
             let mut all = self.watchers.0.lock();
-            for ((_, id), status) in actions.iter().zip(statuses) {
-                if let Some(watched) = all.get_mut(id).filter(|watched| watched.status != status) {
-                    watched.status = status;
+            for action in found.into_iter().filter(Action::is_at_rest) {
+                if let Some(watched) = all
+                    .get_mut(&action.id)
+                    .filter(|watched| watched.seen != Some((action.updated_at, action.status)))
+                {
+                    watched.seen = Some((action.updated_at, action.status));
                     watched.changes.notify_waiters();
                 }
             }
@@ -82,7 +85,8 @@ impl Engine {
         Ok(self.store.read(tenant, dossier_keys(id), |txn| Dossier::read(txn, id)).await?)
     }
 
-    /// The action once `is_settled` holds, or as it is when `patience` runs out or the gateway stops.
+    /// The action once `is_settled` holds, or as it is when `patience` runs out or the gateway stops. It is looked
+    /// at again only when it has come to rest.
     pub(super) async fn dossier_when(
         &self,
         tenant: &TenantId,

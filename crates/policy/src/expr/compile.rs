@@ -127,6 +127,7 @@ fn syntax_mistake(source: &str, span: &Span, errors: &cel::ParseErrors) -> Mista
     };
     let follows_digit = line[..line.len() - rest.len()].ends_with(|last: char| last.is_ascii_digit());
     let help = match follows_digit && token.starts_with(char::is_alphabetic) {
+        _ if error.msg.contains("ecursion") => "move its parts into `let`",
         true => "a number has no unit; a length of time is written `duration('24h')`",
         false => {
             "the operators are `&&`, `||`, `!`, `==`, `!=`, `<`, `<=`, `>`, `>=`, `in`, `? :` and arithmetic"
