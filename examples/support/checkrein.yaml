@@ -156,3 +156,13 @@ tools:
     reconcile:
       backend: shop
       get: /tenants/{tenant}/refunds/{action.id}
+
+providers:
+  model-server: # OpenAI, or any server that speaks its protocol
+    type: openai
+    url: ${MODEL_URL:-https://api.openai.com/v1}
+    key: ${MODEL_KEY:-}
+
+models: # beside those of the bundled price table
+  scripted-model: # the demo's mock
+    price: { input: 3 USD, output: 15 USD }

@@ -1,16 +1,30 @@
 //! The command line's client of the HTTP API.
 
-use anyhow::{Context, bail};
+use std::fmt::Display;
+use std::time::Duration;
+
+use anyhow::Context;
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
-use axum::http::{Method, Request};
+use axum::http::{Method, Request, StatusCode};
 use bytes::Bytes;
 use checkrein_engine::backends::{HttpClient, http_client};
 use http_body_util::{BodyExt, Full};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
+use crate::output::text;
+
 /// Longer than the longest poll.
-const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
+
+/// An answer with an error status: a problem, or an error in a model provider's shape.
+#[derive(Debug, thiserror::Error)]
+#[error("{message} ({status})")]
+pub struct Refused {
+    pub status: StatusCode,
+    pub code: String,
+    pub message: String,
+}
 
 #[derive(clap::Args)]
 pub struct Connection {
@@ -36,6 +50,7 @@ pub struct Client {
     http: HttpClient,
     url: String,
     credential: String,
+    pub timeout: Duration,
 }
 
 impl Client {
@@ -44,6 +59,7 @@ impl Client {
             http: http_client()?,
             url: url.trim_end_matches('/').into(),
             credential: credential.into(),
+            timeout: TIMEOUT,
         })
     }
 
@@ -56,7 +72,8 @@ impl Client {
         self.request(Method::GET, path, Bytes::new()).await
     }
 
-    pub async fn post(&self, path: &str, body: &Value) -> anyhow::Result<Value> {
+    /// `body` is JSON, as a value or as text.
+    pub async fn post(&self, path: &str, body: &(impl Display + Sync)) -> anyhow::Result<Value> {
         self.request(Method::POST, path, body.to_string().into()).await
     }
 
@@ -86,14 +103,18 @@ impl Client {
             anyhow::Ok((head.status, body.collect().await?.to_bytes()))
         };
         let unreachable = || format!("no answer from a gateway at {}", self.url);
-        let (status, body) = tokio::time::timeout(TIMEOUT, exchange)
+        let (status, body) = tokio::time::timeout(self.timeout, exchange)
             .await
             .with_context(unreachable)?
             .with_context(unreachable)?;
         let answer: Value = serde_json::from_slice(&body)
             .with_context(|| format!("{} answered {status} without JSON", self.url))?;
         if !status.is_success() {
-            bail!("{} ({status})", crate::output::text(&answer["detail"]));
+            let [code, message] = match &answer["error"] {
+                Value::Null => [&answer["code"], &answer["detail"]],
+                error => [&error["code"], &error["message"]],
+            };
+            return Err(Refused { status, code: text(code), message: text(message) }.into());
         }
         Ok(answer)
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use checkrein_engine::backends::Live;
+use checkrein_engine::models::LiveProviders;
 use checkrein_engine::{Engine, Ids, Parts};
 use checkrein_policy::Policy;
 use checkrein_store::{Purpose, Store};
@@ -15,7 +16,8 @@ pub async fn start(database: &str, policy: Policy, key: &KeySource) -> anyhow::R
     let (store, ids) = (Store::open(database, Purpose::Serve).await?, Ids::from_os());
     let signing_key = key.read_or_create(database, &ids)?;
     tracing::info!(public_key = %signing_key.public(), "audit checkpoints are signed");
-    Ok(Engine::start(Parts { store, policy, backends: Arc::new(Live::new()?), signing_key, ids }).await?)
+    let (backends, providers) = (Arc::new(Live::new()?), Arc::new(LiveProviders::new()?));
+    Ok(Engine::start(Parts { store, policy, backends, providers, signing_key, ids }).await?)
 }
 
 /// Serves until `shutdown` completes. Then it stops claiming, lets sends finish, and flushes.

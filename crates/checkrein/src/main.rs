@@ -13,7 +13,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{approvals, audit, backup, check, db, keys, members, runs, serve};
+use crate::commands::{approvals, audit, backup, check, db, keys, members, runs, serve, usage};
 use crate::output::Output;
 
 #[global_allocator]
@@ -32,7 +32,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Watch a scripted, misbehaving agent meet the gateway; needs no key, network or set-up
+    /// Watch an agent with a scripted, misbehaving model meet the gateway; needs no key, network or set-up
     Demo(demo::Args),
     /// Run the gateway
     Serve(serve::Args),
@@ -48,6 +48,8 @@ enum Command {
     Approvals(approvals::Args),
     /// Start, inspect and end runs
     Runs(runs::Args),
+    /// Add up what model calls and priced tools have cost
+    Usage(usage::Args),
     /// Export and verify the audit chain
     #[command(subcommand)]
     Audit(audit::Command),
@@ -91,6 +93,7 @@ async fn run(Cli { command, json }: Cli) -> anyhow::Result<()> {
         Command::Members(command) => members::run(command, output).await,
         Command::Approvals(args) => approvals::run(args, output).await,
         Command::Runs(args) => runs::run(args, output).await,
+        Command::Usage(args) => usage::run(args, output).await,
         Command::Audit(command) => audit::run(command, output).await,
         Command::Backup(args) => backup::run(args, output).await,
         Command::Db(command) => db::run(command, output).await,

@@ -59,10 +59,16 @@ pub fn amount(value: &Value) -> String {
         .unwrap_or_default()
 }
 
-pub fn table<const N: usize>(heads: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub fn table(
+    heads: impl IntoIterator<Item: ToString>,
+    rows: impl IntoIterator<Item: IntoIterator<Item = String>>,
+) -> String {
     let mut table = Table::new();
-    table.load_preset(presets::NOTHING).set_header(heads);
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| visible(&cell))));
+    table
+        .load_preset(presets::NOTHING)
+        .set_header(heads.into_iter().map(|head| head.to_string()).collect::<Vec<_>>());
+    table
+        .add_rows(rows.into_iter().map(|row| row.into_iter().map(|cell| visible(&cell)).collect::<Vec<_>>()));
     table.column_iter_mut().for_each(|column| {
         column.set_padding((0, 2));
     });

@@ -74,6 +74,14 @@ macro_rules! ordered_id {
 ordered_id!(ActionId, "act_");
 ordered_id!(RunId, "run_");
 ordered_id!(KeyId, "key_");
+ordered_id!(UsageId, "use_");
+
+impl UsageId {
+    /// For the price of an action, which is reserved `now`.
+    pub(crate) fn of_action(action: ActionId, now: Timestamp) -> Self {
+        Self::new(now, action.0)
+    }
+}
 
 macro_rules! checked_name {
     ($(#[$meta:meta])* $name:ident, $is_valid:expr, $rule:literal) => {

@@ -1,4 +1,4 @@
-//! Every rule about runs, actions, caps and the audit chain.
+//! Every rule about runs, actions, caps, budgets and the audit chain.
 //!
 //! A transition is a function of a [`Txn`]: stored rows and the time go in; changed rows, events and
 //! follow-up work come out. Nothing here performs I/O or reads a clock, so every database runs the same rules.
@@ -12,6 +12,7 @@ mod id;
 pub mod identity;
 pub mod json;
 pub mod ledger;
+pub mod metering;
 mod money;
 mod refusal;
 pub mod retention;
@@ -21,7 +22,7 @@ mod text_form;
 mod time;
 
 pub use digest::{Digest, PolicyVersion};
-pub use id::{ActionId, BadName, KeyId, Name, Role, RunId, Subject, TenantId, ThreadId, UserId};
+pub use id::{ActionId, BadName, KeyId, Name, Role, RunId, Subject, TenantId, ThreadId, UsageId, UserId};
 pub use ledger::{Stop, Txn};
 pub use money::{Currency, Money, MoneyError};
 pub use refusal::{Conflict, Refusal};

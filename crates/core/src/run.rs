@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::action::{Code, Denial, Layer, Previous};
 use crate::audit::{Event, Kind};
 use crate::json::Raw;
+use crate::metering::Balance;
 use crate::text_form::keywords;
 use crate::time::as_millis;
 use crate::{
@@ -30,11 +31,18 @@ pub struct Run {
     /// A copy of the thread's subject, which never changes once it is set.
     pub subject: Option<Subject>,
     pub started_by: UserId,
+    /// The key that started it, whose budgets it draws on.
+    #[serde(default)]
+    pub key: Option<KeyId>,
     pub origin: Origin,
     pub created_at: Timestamp,
     pub expires_at: Timestamp,
     ended: Option<RunStatus>,
     pub tool_calls: u64,
+    #[serde(default)]
+    pub model_calls: u64,
+    #[serde(default)]
+    pub spend: Balance,
     /// Actions that are not final yet.
     pub open_actions: u64,
     stopwatch: Stopwatch,
@@ -96,9 +104,16 @@ pub struct NewRun {
     pub thread: ThreadId,
     pub subject: Option<Subject>,
     pub started_by: UserId,
+    pub key: KeyId,
     pub origin: Origin,
     pub lifetime: Duration,
     pub content: RunContent,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum CallKind {
+    Tool,
+    Model,
 }
 
 impl Run {
@@ -128,10 +143,20 @@ impl Run {
         self.stopwatch.calls = self.stopwatch.calls.saturating_sub(1);
     }
 
-    /// Why the run may not make another tool call, if it is over a limit.
-    pub(crate) fn over_limit(&self, limits: &Limits, now: Timestamp) -> Option<Denial> {
-        let (used, key) = if self.tool_calls >= limits.tool_calls {
-            (format!("{} tool calls", limits.tool_calls), "tool_calls")
+    /// Why the run takes no more calls, if it has ended.
+    pub(crate) fn closed(&self, now: Timestamp) -> Option<Denial> {
+        let status = Some(self.status(now)).filter(|status| *status != RunStatus::Active)?;
+        Some(Denial::new(Code::RunClosed, Layer::Limits, format!("This run is {status}.")))
+    }
+
+    /// Why the run may not make another call of this kind, if it is over a limit.
+    pub(crate) fn over_limit(&self, kind: CallKind, limits: &Limits, now: Timestamp) -> Option<Denial> {
+        let (made, most, key) = match kind {
+            CallKind::Tool => (self.tool_calls, limits.tool_calls, "tool_calls"),
+            CallKind::Model => (self.model_calls, limits.model_calls, "model_calls"),
+        };
+        let (used, key) = if made >= most {
+            (format!("{most} {}", key.replace('_', " ")), key)
         } else if self.active_time(now) >= limits.active_time {
             (format!("{:?} of active time", limits.active_time), "active_time")
         } else {
@@ -158,11 +183,14 @@ pub fn start(txn: &mut Txn<'_>, new: &NewRun) -> Result<Run, Stop> {
         thread: new.thread.clone(),
         subject: if is_own_thread { new.subject.clone() } else { thread_subject(txn, &new.thread)? },
         started_by: new.started_by.clone(),
+        key: Some(new.key),
         origin: new.origin,
         created_at: txn.now(),
         expires_at: txn.now() + new.lifetime,
         ended: None,
         tool_calls: 0,
+        model_calls: 0,
+        spend: Balance::default(),
         open_actions: 0,
         stopwatch: Stopwatch::default(),
         last_action: None,

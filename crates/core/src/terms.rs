@@ -2,6 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::caps::Cap;
+use crate::metering::Budgets;
 use crate::{Digest, Name, PolicyVersion, Zone};
 
 /// A tenant's limits.
@@ -10,9 +11,10 @@ pub struct Limits {
     pub model_calls: u64,
     pub tool_calls: u64,
     pub active_time: Duration,
-    pub run_spend_micros: u64,
     pub run_lifetime: Duration,
-    pub day_spend_micros: u64,
+    pub budgets: Budgets,
+    /// How long a call waits for others to settle.
+    pub budget_wait: Duration,
     pub retries: u32,
     pub approval_expires: Duration,
     pub pending: u64,
@@ -24,9 +26,9 @@ impl Default for Limits {
             model_calls: 8,
             tool_calls: 12,
             active_time: Duration::from_secs(120),
-            run_spend_micros: 250_000,
             run_lifetime: Duration::from_hours(24),
-            day_spend_micros: 10_000_000,
+            budgets: Budgets::default(),
+            budget_wait: Duration::from_secs(10),
             retries: 2,
             approval_expires: Duration::from_mins(15),
             pending: 1000,
@@ -45,6 +47,8 @@ pub struct Terms {
     pub definition: Digest,
     pub backend: Name,
     pub caps: Arc<[Cap]>,
+    /// What one call costs, in microdollars.
+    pub price: Option<u64>,
     /// How long one attempt may take.
     pub timeout: Duration,
     /// How long all the tool's lookups may take together.

@@ -32,6 +32,7 @@ macro_rules! serde_as_text {
 }
 
 /// An enum whose variants have fixed public spellings.
+#[macro_export]
 macro_rules! keywords {
     ($(#[$meta:meta])* $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $text:literal,)+ }) => {
         $(#[$meta])*

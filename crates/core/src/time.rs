@@ -29,6 +29,11 @@ impl Timestamp {
         Self(self.0.saturating_sub(whole_millis(span)))
     }
 
+    /// The start of `day` in UTC.
+    pub fn at_start_of(day: Day) -> Self {
+        Self(day.duration_since(Day::constant(1970, 1, 1)).as_secs().saturating_mul(1000))
+    }
+
     pub fn day(self, zone: &Zone) -> Day {
         zone.to_datetime(self.into()).date()
     }
@@ -55,6 +60,27 @@ impl From<Timestamp> for jiff::Timestamp {
 impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:.3}", jiff::Timestamp::from(*self))
+    }
+}
+
+/// Stores a value in the form in which it is displayed.
+pub(crate) mod as_text {
+    use std::fmt::Display;
+    use std::marker::PhantomData;
+    use std::str::FromStr;
+
+    use serde::{Deserializer, Serializer};
+
+    use crate::text_form::Parsing;
+
+    pub fn serialize<S: Serializer>(value: &impl Display, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(value)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
+        deserializer: D,
+    ) -> Result<T, D::Error> {
+        deserializer.deserialize_str(Parsing(PhantomData))
     }
 }
 

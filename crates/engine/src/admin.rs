@@ -17,10 +17,10 @@ fn check_count(roles: &[Role]) -> Result<(), Error> {
 
 /// The right to manage one tenant.
 pub struct Admin<'a> {
-    store: &'a Store,
+    pub(crate) store: &'a Store,
     ids: &'a Ids,
-    tenant: TenantId,
-    actor: Option<UserId>,
+    pub(crate) tenant: TenantId,
+    pub(crate) actor: Option<UserId>,
 }
 
 impl Engine {

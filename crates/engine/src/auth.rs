@@ -132,8 +132,12 @@ impl Caller {
     }
 
     pub(crate) fn member(&self) -> Result<&Member, Error> {
+        Ok(self.key()?.1)
+    }
+
+    pub(crate) fn key(&self) -> Result<(KeyId, &Member), Error> {
         match &self.0 {
-            Credential::Key { member, .. } => Ok(member),
+            Credential::Key { key, member, .. } => Ok((*key, member)),
             Credential::RunToken(_) => {
                 Err(Error::forbidden("a run token can only make calls and read its thread's actions"))
             }

@@ -1,4 +1,5 @@
-//! Joins the policy, the ledger and the backends. Every door to the gateway ends in [`Engine::dispatch`].
+//! Joins the policy, the ledger and the backends. Every tool call goes through [`Engine::dispatch`], and every model
+//! call through [`Engine::call_model`].
 
 mod actions;
 pub mod admin;
@@ -7,10 +8,12 @@ mod auth;
 pub mod backends;
 mod error;
 mod ids;
+pub mod models;
 mod paging;
 mod policies;
 mod runs;
 mod upkeep;
+pub mod usage;
 pub mod views;
 
 use std::sync::Arc;
@@ -34,18 +37,22 @@ use tokio_util::task::TaskTracker;
 use crate::actions::Watchers;
 use crate::auth::RunContext;
 use crate::backends::Backends;
+use crate::models::{Providers, Rooms};
 
 /// Calls being decided or sent at one time. One more is refused as overload.
 const MOST_CALLS: usize = 8192;
 /// Rechecks, retries and lookups at one time. One more is left until its lease runs out.
 const MOST_STEPS: usize = 4096;
 const CACHED_KEYS: usize = 10_000;
+/// Beyond this many budgets with a line, some get a second one, which costs only fairness.
+const MOST_LINES: usize = 4096;
 const CACHED_RUNS: usize = 20_000;
 
 pub struct Parts {
     pub store: Store,
     pub policy: Policy,
     pub backends: Arc<dyn Backends>,
+    pub providers: Arc<dyn Providers>,
     pub signing_key: SigningKey,
     pub ids: Ids,
 }
@@ -57,6 +64,7 @@ pub struct Engine {
     reloading: Mutex<()>,
     reloaded: Notify,
     backends: Arc<dyn Backends>,
+    providers: Arc<dyn Providers>,
     signing_key: SigningKey,
     ids: Ids,
     /// What never changes about a run, by the digest of what names it. The rest is read in each transaction.
@@ -64,6 +72,9 @@ pub struct Engine {
     /// Whose each key is. It is only a hint, which lets a key and its member be read in one trip.
     key_users: quick_cache::sync::Cache<KeyId, UserId>,
     watchers: Watchers,
+    /// The model calls that wait for each budget.
+    lines: quick_cache::sync::Cache<Digest, Arc<Mutex<()>>>,
+    rooms: Rooms,
     calls: Arc<Semaphore>,
     steps: Arc<Semaphore>,
     tasks: TaskTracker,
@@ -79,11 +90,14 @@ impl Engine {
             reloading: Mutex::default(),
             reloaded: Notify::new(),
             backends: parts.backends,
+            providers: parts.providers,
             signing_key: parts.signing_key,
             ids: parts.ids,
             runs: quick_cache::sync::Cache::new(CACHED_RUNS),
             key_users: quick_cache::sync::Cache::new(CACHED_KEYS),
             watchers: Watchers::default(),
+            lines: quick_cache::sync::Cache::new(MOST_LINES),
+            rooms: Rooms::default(),
             calls: Arc::new(Semaphore::new(MOST_CALLS)),
             steps: Arc::new(Semaphore::new(MOST_STEPS)),
             tasks: TaskTracker::new(),
@@ -115,11 +129,13 @@ impl Engine {
 
     /// Whether the gateway can decide calls: its database answers and its policy is the one in force.
     pub async fn check_ready(&self) -> Result<(), Error> {
-        if self.stopping.is_cancelled() {
-            return Err(Error::stopping());
-        }
+        self.check_running()?;
         self.store.check_writable()?;
         self.check_policy().await
+    }
+
+    fn check_running(&self) -> Result<(), Error> {
+        if self.stopping.is_cancelled() { Err(Error::stopping()) } else { Ok(()) }
     }
 
     /// Refuses new calls, claims nothing more, and ends long polls.

@@ -11,6 +11,9 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::{Engine, Error};
 
+/// Gateways that watch one file reload within moments of each other.
+const RELOAD_PATIENCE: Duration = Duration::from_millis(1500);
+
 type Transition = fn(&mut Txn<'_>, PolicyVersion) -> Result<(), Stop>;
 
 impl Engine {
@@ -51,10 +54,12 @@ impl Engine {
         Ok(())
     }
 
-    /// Whether another policy has taken the place of `old`, or does so within `patience`.
-    pub(crate) async fn replaces(&self, old: &Arc<Policy>, patience: Duration) -> bool {
+    /// A call that was refused for its `old` policy stored nothing. It can start again if this gateway has the new
+    /// policy too, or is about to.
+    pub(crate) async fn can_retry_under_new_policy(&self, error: &Error, old: &Arc<Policy>) -> bool {
         let reloaded = self.reloaded.notified();
-        !Arc::ptr_eq(old, &self.policy()) || timeout(patience, reloaded).await.is_ok()
+        error.is_policy_outdated()
+            && (!Arc::ptr_eq(old, &self.policy()) || timeout(RELOAD_PATIENCE, reloaded).await.is_ok())
     }
 
     pub(crate) async fn check_policy(&self) -> Result<(), Error> {

@@ -1,18 +1,25 @@
+use std::sync::Arc;
+use std::time::Duration;
+
 use checkrein_core::action;
 use checkrein_core::json::{self, Raw};
 use checkrein_core::ledger::Key;
-use checkrein_core::run::{self, NewRun, Origin, Run, RunContent};
-use checkrein_core::{Role, RunId, Subject, ThreadId, audit};
+use checkrein_core::run::{self, NewRun, Origin, Run, RunContent, RunName};
+use checkrein_core::{Digest, Role, RunId, Subject, ThreadId, audit};
 use checkrein_store::{Among, Page};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
+use crate::auth::{Credential, RunContext};
 use crate::views::RunView;
 use crate::{Caller, Engine, Error, List, Paging, auth};
 
 const MOST_CONTENT_BYTES: usize = 64 << 10;
+/// For this long an expired run's calls are denied in words that a model can act on. Then its token writes nothing.
+const EXPIRED_TOKEN_GRACE: Duration = Duration::from_hours(1);
+const LONGEST_NAME: usize = 256;
 const CANCELLED_PER_COMMAND: usize = 100;
 
 #[derive(Clone, Debug, Default, Deserialize, ToSchema)]
@@ -52,24 +59,87 @@ impl Engine {
             thread: named.unwrap_or_else(|| ThreadId::of_run(id)),
             subject: request.subject,
             started_by: user.clone(),
+            key: caller.key()?.0,
             origin: Origin::Token(hash),
             lifetime: self.policy().profile(tenant).limits.run_lifetime,
             content,
         };
         let run = self.store.write(tenant, needs, move |txn| run::start(txn, &new)).await?;
-        self.runs.insert(hash, auth::RunContext::of(tenant, &run, hash));
+        self.runs.insert(hash, RunContext::of(tenant, &run, hash));
         Ok(RunView { token: Some(token), ..RunView::of(&run, self.store.now()) })
+    }
+
+    /// The run that an agent's call belongs to, and that run itself if it is to start with the call.
+    pub(crate) async fn run_for(
+        &self,
+        caller: Caller,
+        name: Option<&str>,
+    ) -> Result<(Arc<RunContext>, Option<Box<NewRun>>), Error> {
+        let (tenant, key) = match &caller.0 {
+            Credential::RunToken(run) if self.store.now() >= run.expires_at + EXPIRED_TOKEN_GRACE => {
+                return Err(Error::Unauthenticated("the run token has expired"));
+            }
+            Credential::RunToken(run) => return Ok((run.clone(), None)),
+            Credential::Key { tenant, key, .. } => (tenant, *key),
+        };
+        let no_run = |_| Error::forbidden("calls need a run token, or a key with the role `agent`");
+        let user = caller.with_role(&Role::AGENT).map_err(no_run)?;
+        if name.is_some_and(|name| !(1..=LONGEST_NAME).contains(&name.len())) {
+            return Err(Error::Invalid(format!("a run's name is 1 to {LONGEST_NAME} bytes")));
+        }
+        let name = name.map(|name| RunName::id(key, name));
+        if let Some(run) = name.and_then(|name| self.runs.get(&name)) {
+            return Ok((run, None));
+        }
+        let id = self.ids.next(self.store.now(), RunId::new);
+        let new = NewRun {
+            id,
+            thread: if name.is_some() { ThreadId::of_run(id) } else { ThreadId::of_key(key) },
+            subject: None,
+            started_by: user.clone(),
+            key,
+            origin: Origin::AgentKey(key),
+            lifetime: self.policy().profile(tenant).limits.run_lifetime,
+            content: RunContent::default(),
+        };
+        let Some(name) = name else {
+            let (thread, expires_at) = (new.thread.clone(), self.store.now() + new.lifetime);
+            let run = RunContext {
+                tenant: tenant.clone(),
+                id,
+                thread,
+                subject: None,
+                expires_at,
+                name: Digest::default(),
+            };
+            return Ok((Arc::new(run), Some(Box::new(new))));
+        };
+        let run = self
+            .store
+            .write(tenant, vec![Key::RunName(name)], move |txn| run::start_named(txn, name, &new))
+            .await?;
+        let run = RunContext::of(tenant, &run, name);
+        self.runs.insert(name, run.clone());
+        Ok((run, None))
     }
 
     pub async fn run(&self, caller: &Caller, id: RunId) -> Result<RunView, Error> {
         caller.reader()?;
-        let view = self.store.read(caller.tenant(), vec![Key::Run(id), Key::RunContent(id)], |txn| {
-            let mut view = RunView::of(txn.get(&id)?, txn.now());
-            let RunContent { request, attributes } = txn.find(&id)?.cloned().unwrap_or_default();
-            view.subject = run::subject_of(txn, txn.get(&id)?)?;
-            Ok(RunView { request, attributes, ..view })
-        });
-        Ok(view.await?)
+        let read = || {
+            self.store.read(caller.tenant(), vec![Key::Run(id), Key::RunContent(id)], |txn| {
+                let mut view = RunView::of(txn.get(&id)?, txn.now());
+                let RunContent { request, attributes } = txn.find(&id)?.cloned().unwrap_or_default();
+                view.subject = run::subject_of(txn, txn.get(&id)?)?;
+                Ok(RunView { request, attributes, ..view })
+            })
+        };
+        let view = read().await?;
+        // A model call that has been answered may still have its settlement in the queue.
+        if view.reserved_micros == 0 {
+            return Ok(view);
+        }
+        self.store.catch_up(caller.tenant()).await;
+        Ok(read().await?)
     }
 
     /// Newest first.
@@ -86,9 +156,9 @@ impl Engine {
         caller.reader()?;
         let read = || self.store.read(tenant, vec![Key::Run(id)], |txn| txn.get::<Run>(&id).cloned());
         let mut run = read().await?;
-        if run.open_actions > 0 {
-            // A read that has been answered may still have its outcome in the queue.
-            self.store.catch_up(tenant).await?;
+        if run.open_actions > 0 || run.spend.in_flight > 0 {
+            // A read or a model call that has been answered may still have its outcome in the queue.
+            self.store.catch_up(tenant).await;
             run = read().await?;
         }
         let after = page.after.as_ref().and_then(|seq| seq.parse().ok()).unwrap_or(0);

@@ -10,6 +10,7 @@ use checkrein_store::Command;
 use crate::{Engine, Error};
 
 const TIMER_TICK: Duration = Duration::from_millis(100);
+const USAGE_TICK: Duration = Duration::from_millis(500);
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(5);
 const LEFT_LYING: Duration = Duration::from_secs(3);
 const DUE_PER_ROUND: usize = 256;
@@ -19,6 +20,10 @@ pub(crate) fn start(engine: &Arc<Engine>) {
     repeat(engine, "timers", |engine| async move {
         let is_behind = engine.advance_due().await?;
         Ok(if is_behind { Duration::ZERO } else { TIMER_TICK })
+    });
+    repeat(engine, "reservations", |engine| async move {
+        let is_behind = engine.advance_usage().await?;
+        Ok(if is_behind { Duration::ZERO } else { USAGE_TICK })
     });
     if engine.store.is_shared() {
         repeat(engine, "signs of life", |engine| async move { engine.show_presence().await });

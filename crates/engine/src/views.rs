@@ -273,6 +273,7 @@ pub struct RunView {
     pub tool_calls: u64,
     pub model_calls: u64,
     pub spent_micros: u64,
+    /// Held by calls that are in flight or unresolved.
     pub reserved_micros: u64,
     pub active_ms: u64,
     pub created_at: String,
@@ -294,10 +295,9 @@ impl RunView {
             thread: run.thread.name().into(),
             started_by: run.started_by.clone(),
             tool_calls: run.tool_calls,
-            // Only tool calls go through the gateway, and they have no price.
-            model_calls: 0,
-            spent_micros: 0,
-            reserved_micros: 0,
+            model_calls: run.model_calls,
+            spent_micros: run.spend.settled,
+            reserved_micros: run.spend.reserved(),
             active_ms: run.active_time(now).as_millis().try_into().unwrap_or(u64::MAX),
             created_at: run.created_at.to_string(),
             expires_at: run.expires_at.to_string(),

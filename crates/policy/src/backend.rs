@@ -62,9 +62,27 @@ pub enum Transport {
     Mock { records: Arc<BTreeMap<String, Raw>> },
 }
 
+impl Endpoint {
+    pub fn secrets(&self) -> &[String] {
+        if let Transport::Http { secrets, .. } = &self.transport { secrets } else { &[] }
+    }
+}
+
 impl Access {
     pub fn names_tenant(&self) -> bool {
         self.url.contains(TENANT) || self.headers.iter().any(|(_, value)| value.contains(TENANT))
+    }
+
+    pub fn set_header(&mut self, name: HeaderName, value: String) {
+        self.headers.retain(|(other, _)| *other != name);
+        self.headers.push((name, value));
+    }
+
+    /// Works out the endpoint beforehand, where it is the same for every tenant.
+    #[must_use]
+    pub fn sealed(self, name: &Name, timeout: Duration) -> Self {
+        let fixed = (!self.names_tenant()).then(|| self.endpoint(name, timeout, &TenantId::DEFAULT));
+        Self { fixed, ..self }
     }
 
     pub fn endpoint(&self, name: &Name, timeout: Duration, tenant: &TenantId) -> Arc<Endpoint> {

@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use checkrein_core::action::{Call, Code, Denial, Layer};
 use checkrein_core::{Digest, Limits, Name, PolicyVersion, TenantId, Terms, Zone};
+use checkrein_dialects::Model;
 
 use crate::backend::{Access, Backend, Endpoint, Tenants};
 use crate::expr::Val;
+use crate::provider::Provider;
 use crate::request::RequestPlan;
 use crate::source::suggest;
 use crate::tool::Tool;
@@ -22,6 +24,11 @@ pub struct Policy {
     pub retention: Duration,
     pub(crate) tools: BTreeMap<Name, Tool>,
     pub(crate) backends: Vec<Backend>,
+    pub(crate) providers: Vec<Provider>,
+    /// The policy's own models, each with its provider's place.
+    pub(crate) models: BTreeMap<Name, (usize, Model)>,
+    /// Which of them stands in for a model of a provider's bundled list.
+    pub(crate) overrides: BTreeMap<(usize, Name), Name>,
     pub(crate) base: Profile,
     pub(crate) tenants: HashMap<TenantId, Profile>,
     pub(crate) reads_history: bool,
@@ -37,6 +44,8 @@ pub struct Profile {
     pub(crate) tools: Option<BTreeSet<Name>>,
     /// The tenant's own address or credentials, by backend.
     pub(crate) access: BTreeMap<usize, Access>,
+    /// The same by provider.
+    pub(crate) provider_access: BTreeMap<usize, Access>,
 }
 
 /// One tool as one tenant may use it.
@@ -104,7 +113,7 @@ impl Policy {
         profile.access.get(&index).unwrap_or(&backend.access).endpoint(&backend.name, backend.timeout, tenant)
     }
 
-    /// Terms for a call to a tool that does not exist: only the limits matter.
+    /// Terms for a model call, or for a tool that does not exist: only the limits matter.
     pub fn bare_terms(&self, tenant: &TenantId) -> Terms {
         let profile = self.profile(tenant);
         Terms {
@@ -114,6 +123,7 @@ impl Policy {
             definition: Digest::default(),
             backend: Name::default(),
             caps: Arc::default(),
+            price: None,
             timeout: Duration::ZERO,
             facts_time: Duration::ZERO,
             reads_history: false,
@@ -171,6 +181,7 @@ impl<'p> Offer<'p> {
             definition: self.tool.definition,
             backend: backend.name.clone(),
             caps: backend.caps.clone(),
+            price: self.tool.price,
             timeout: backend.timeout,
             facts_time: self.tool.facts_time,
             reads_history: self.tool.reads_history(),

@@ -22,6 +22,8 @@ pub struct Tool {
     pub name: Name,
     pub effect: Effect,
     pub is_repeatable: bool,
+    /// What one call costs, in microdollars.
+    pub price: Option<u64>,
     /// `scope: tenant`: any customer may use it.
     pub(crate) is_tenant_wide: bool,
     pub(crate) description: String,

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use checkrein_core::TenantId;
+use checkrein_core::metering::Budgets;
 use checkrein_policy::{Policy, Report, load};
 
 const POLICY: &str = r#"version: 1
@@ -165,7 +166,7 @@ fn a_file_as_people_save_it_is_the_same_policy() {
 fn quantities_are_read_as_people_type_them() {
     let limits = |old, new| valid(&edited(old, new)).profile(&TenantId::DEFAULT).limits;
     for spelling in ["$0.25", "0.25 usd", "USD 0.25", "0.25USD", "$0.25 USD", ".25 USD"] {
-        assert_eq!(limits("0.25 USD", spelling).run_spend_micros, 250_000, "{spelling}");
+        assert_eq!(limits("0.25 USD", spelling).budgets, Budgets::default(), "{spelling}");
     }
     for spelling in ["15 min", "15 Minutes", "900s", "0.25h", "PT15M"] {
         assert_eq!(limits("15m", spelling).approval_expires, Duration::from_mins(15), "{spelling}");

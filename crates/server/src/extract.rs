@@ -4,24 +4,30 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::body::{Bytes, HttpBody};
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
 use axum::http::StatusCode;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use checkrein_core::json;
 use checkrein_engine::{Caller, Engine, Error};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use tokio::time::timeout;
 
 use crate::problem::Problem;
 
-const MAX_BODY_BYTES: usize = 1 << 20;
+const MAX_BODY_MIB: usize = 1;
+const BOM: &[u8] = "\u{feff}".as_bytes();
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
-/// Many clients read no answer until they have sent everything, so an oversized body is discarded for this long.
 const DISCARD_FOR: Duration = Duration::from_secs(2);
 const RUN_HEADER: &str = "x-checkrein-run";
+
+pub(crate) fn bearer(parts: &Parts) -> Option<&str> {
+    let (scheme, credential) = parts.headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| credential.trim())
+}
 
 /// Whoever presented a valid key or run token. It is extracted before any body is read.
 pub(crate) struct Authenticated(pub Caller);
@@ -30,11 +36,8 @@ impl FromRequestParts<Arc<Engine>> for Authenticated {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, engine: &Arc<Engine>) -> Result<Self, Problem> {
-        let header = parts.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let credential =
-            header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, rest)| rest.trim());
         let missing = Error::Unauthenticated("send the header `Authorization: Bearer <key or run token>`");
-        Ok(Self(engine.authenticate(credential.ok_or(missing)?).await?))
+        Ok(Self(engine.authenticate(bearer(parts).ok_or(missing)?).await?))
     }
 }
 
@@ -93,28 +96,7 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
-        let mut body = request.into_body();
-        let read = timeout(BODY_TIMEOUT, Limited::new(&mut body, MAX_BODY_BYTES).collect()).await;
-        let bytes = match read.map(|read| read.map_err(|error| error.is::<LengthLimitError>())) {
-            Ok(Ok(whole)) => whole.to_bytes(),
-            Ok(Err(true)) => {
-                drop(timeout(DISCARD_FOR, async { while let Some(Ok(_)) = body.frame().await {} }).await);
-                return Err(Problem::new(
-                    StatusCode::PAYLOAD_TOO_LARGE,
-                    "too_large",
-                    "a request's body is at most 1 MiB",
-                ));
-            }
-            Ok(Err(false)) => return Err(Problem::invalid("the body was cut off")),
-            Err(_) => {
-                return Err(Problem::new(
-                    StatusCode::REQUEST_TIMEOUT,
-                    "timeout",
-                    "the body did not arrive in 30 s",
-                ));
-            }
-        };
-        let value = match bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii() {
+        let value = match read_body(request.into_body(), MAX_BODY_MIB, |_| Ok(())).await?.trim_ascii() {
             [] => Value::Object(Map::new()),
             text => json::parse_strict(text)
                 .map_err(|error| Problem::invalid(format!("the body is not valid JSON: {error}")))?,
@@ -124,4 +106,46 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
         }
         serde_path_to_error::deserialize(value).map(Self).map_err(|error| Problem::invalid(error.to_string()))
     }
+}
+
+/// A whole body, less any byte order mark. `make_room` is told each size before the body grows to it.
+pub(crate) async fn read_body(
+    mut body: axum::body::Body,
+    most_mib: usize,
+    mut make_room: impl FnMut(usize) -> Result<(), Problem>,
+) -> Result<Bytes, Problem> {
+    let too_large = || {
+        Problem::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "too_large",
+            format!("a request's body is at most {most_mib} MiB"),
+        )
+    };
+    let read = async {
+        let announced = usize::try_from(body.size_hint().lower()).ok().filter(|size| *size <= most_mib << 20);
+        let mut whole = Vec::with_capacity(announced.ok_or_else(too_large)?);
+        while let Some(frame) = body.frame().await {
+            let data =
+                frame.map_err(|_| Problem::invalid("the body was cut off"))?.into_data().unwrap_or_default();
+            match whole.len() + data.len() {
+                size if size > most_mib << 20 => return Err(too_large()),
+                size => make_room(size)?,
+            }
+            whole.extend_from_slice(&data);
+        }
+        Ok(Bytes::from(whole))
+    };
+    match timeout(BODY_TIMEOUT, read).await {
+        Ok(Ok(whole)) => Ok(whole.slice(if whole.starts_with(BOM) { BOM.len() } else { 0 }..)),
+        Ok(Err(problem)) => Err(discard(&mut body, problem).await),
+        Err(_) => {
+            Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body did not arrive in 30 s"))
+        }
+    }
+}
+
+/// Many clients read no answer until they have sent everything, so a refused body is read away for a moment.
+pub(crate) async fn discard(body: &mut axum::body::Body, problem: Problem) -> Problem {
+    drop(timeout(DISCARD_FOR, async { while let Some(Ok(_)) = body.frame().await {} }).await);
+    problem
 }

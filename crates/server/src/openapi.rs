@@ -22,11 +22,14 @@ pub fn document() -> utoipa::openapi::OpenApi {
     let problem = Content::new(Some(Ref::from_schema_name("Problem")));
     let problem =
         ResponseBuilder::new().description("An RFC 9457 problem").content(MEDIA_TYPE, problem).build();
+    let provider_error = ResponseBuilder::new().description("An error in the provider's shape").build();
     for path in document.paths.paths.values_mut() {
         for operation in
             [&mut path.get, &mut path.post, &mut path.put, &mut path.delete].into_iter().flatten()
         {
-            operation.responses.responses.insert("default".into(), problem.clone().into());
+            let is_providers = operation.tags.iter().flatten().any(|tag| tag == "models");
+            let error = if is_providers { &provider_error } else { &problem };
+            operation.responses.responses.insert("default".into(), error.clone().into());
         }
     }
     document

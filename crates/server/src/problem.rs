@@ -16,10 +16,10 @@ pub(crate) struct Problem {
     /// Always `about:blank`; `code` tells problems apart.
     r#type: &'static str,
     title: &'static str,
-    status: u16,
+    pub status: u16,
     /// What a program should branch on.
-    code: &'static str,
-    detail: String,
+    pub code: &'static str,
+    pub detail: String,
 }
 
 impl Problem {
@@ -75,10 +75,18 @@ impl From<Error> for Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
+        let mut response = self.respond(&self);
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(MEDIA_TYPE));
+        response
+    }
+}
+
+impl Problem {
+    /// The problem's status and headers, around any JSON.
+    pub fn respond(&self, body: impl Serialize) -> Response {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        let mut response = (status, axum::Json(self)).into_response();
+        let mut response = (status, axum::Json(body)).into_response();
         let headers = response.headers_mut();
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static(MEDIA_TYPE));
         match status {
             StatusCode::UNAUTHORIZED => headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
             StatusCode::SERVICE_UNAVAILABLE => headers.insert(RETRY_AFTER, HeaderValue::from_static("1")),

@@ -158,13 +158,14 @@ impl Store {
         Ok(())
     }
 
-    /// Gives the tenant's unhurried commands time to be written, on whichever gateway they wait.
-    pub async fn catch_up(&self, tenant: &TenantId) -> Result<(), Error> {
+    /// Gives the tenant's unhurried commands time to be written, on whichever gateway they wait. Where
+    /// nothing can be written there is nothing to wait for, and reading still works.
+    pub async fn catch_up(&self, tenant: &TenantId) {
         if self.is_shared {
             tokio::time::sleep(4 * LINGER).await;
         }
         // It needs the tenant's lock, so it also waits for a batch that another gateway has begun.
-        self.write(tenant, Vec::new(), |_| Ok(())).await
+        drop(self.write(tenant, Vec::new(), |_| Ok(())).await);
     }
 
     /// Runs a function over committed rows, without a lock. A row that it reads later may be the newer one.

@@ -6,6 +6,7 @@
 use checkrein_core::audit::Chain;
 use checkrein_core::identity::Tenant;
 use checkrein_core::ledger::{Address, Books, Change, Key, Row};
+use checkrein_core::metering::UsageStatus;
 use checkrein_core::{TenantId, Timestamp};
 use foldhash::HashMap;
 
@@ -68,7 +69,8 @@ impl Memory {
             // Only small rows that are about to change again. Roles, for one, are always read from the database.
             let is_busy = match &row {
                 Row::Action(action) => action.due_at.is_some(),
-                other => matches!(other, Row::Run(_) | Row::Thread(_) | Row::Counter(_)),
+                Row::Usage(usage) => usage.status == UsageStatus::Reserved,
+                other => matches!(other, Row::Run(_) | Row::Thread(_) | Row::Counter(_) | Row::Balance(_)),
             };
             if let Row::Tenant(tenant) = &row {
                 kept.left_at = Some(stamp(tenant));

@@ -7,8 +7,9 @@ use checkrein_core::action::{Action, Status};
 use checkrein_core::audit::MILESTONE_EVERY;
 use checkrein_core::identity::{ApiKey, Member};
 use checkrein_core::ledger::{Address, Key, Record};
+use checkrein_core::metering::Usage;
 use checkrein_core::run::{self, Run};
-use checkrein_core::{ActionId, Digest, RunId, TenantId, ThreadId, Timestamp};
+use checkrein_core::{ActionId, Digest, RunId, TenantId, ThreadId, Timestamp, UsageId};
 
 use crate::driver::Cell;
 use crate::{Error, Store};
@@ -26,9 +27,8 @@ impl Page {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub enum Among {
-    #[default]
     Tenant,
     /// The tenant's actions in one status, apart from dry runs and reads in flight. Not `succeeded` or `denied`,
     /// which are most of them and have no index.
@@ -172,10 +172,42 @@ impl Store {
 
     /// Actions of any tenant whose timers had run out `by` then, most overdue first.
     pub async fn due_actions(&self, by: Timestamp, limit: usize) -> Result<Vec<(TenantId, ActionId)>, Error> {
-        let select = Select::new("SELECT tenant_id, id FROM agent_actions WHERE")
+        self.due("agent_actions", by, limit).await
+    }
+
+    /// The same for reservations.
+    pub async fn due_usage(&self, by: Timestamp, limit: usize) -> Result<Vec<(TenantId, UsageId)>, Error> {
+        self.due("agent_usage", by, limit).await
+    }
+
+    async fn due<Id: FromStr>(
+        &self,
+        table: &str,
+        by: Timestamp,
+        limit: usize,
+    ) -> Result<Vec<(TenantId, Id)>, Error> {
+        let select = Select::new(format!("SELECT tenant_id, id FROM {table} WHERE"))
             .with("due_at <=", Cell::int(by.millis()))
             .with("ORDER BY due_at LIMIT", Cell::int(limit));
         self.rows(select, |row| Ok((parsed(row.next())?, parsed(row.next())?))).await
+    }
+
+    /// Newest first, down to the id `oldest`.
+    pub async fn usage(
+        &self,
+        tenant: &TenantId,
+        oldest: Option<UsageId>,
+        page: &Page,
+    ) -> Result<Vec<Usage>, Error> {
+        self.docs(Select::of("doc", "agent_usage", tenant).and("id >=", oldest).page_backwards(page)).await
+    }
+
+    /// Newest first.
+    pub async fn unresolved_usage(&self, tenant: &TenantId, page: &Page) -> Result<Vec<Usage>, Error> {
+        let mut select = Select::of("doc", "agent_usage", tenant);
+        // Spelt as in the partial index, so that the planner can use it.
+        select.sql.push_str(" AND status = 'unresolved'");
+        self.docs(select.page_backwards(page)).await
     }
 
     /// The ids between `after` and `before` that still have content. Runs' and actions' ids share the table.

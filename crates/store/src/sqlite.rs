@@ -16,7 +16,10 @@ use crate::driver::{Cell, Connection, Reader};
 use crate::tables::{self, EVENTS, ROW_TABLES, Table, table_of};
 use crate::{Clock, Error, Options, Purpose};
 
-const MIGRATIONS: [&str; 1] = [include_str!("../migrations/sqlite/0001_ledger.sql")];
+const MIGRATIONS: [&str; 2] = [
+    include_str!("../migrations/sqlite/0001_ledger.sql"),
+    include_str!("../migrations/sqlite/0002_usage.sql"),
+];
 /// "CKRN", in the file's header.
 const APPLICATION_ID: i32 = 0x434b_524e;
 /// A busy server lets go of the write lock only for moments, so another process has to ask often.

@@ -20,7 +20,7 @@ const fn plain(name: &'static str) -> Table {
     Table { name, columns: &["tenant_id", "id", "doc"], fixed: &[] }
 }
 
-pub(crate) static ROW_TABLES: [Table; 12] = [
+pub(crate) static ROW_TABLES: [Table; 13] = [
     Table { columns: &["tenant_id", "id", "doc", "unsigned_events"], ..plain("agent_tenants") },
     plain("agent_members"),
     plain("agent_keys"),
@@ -48,6 +48,7 @@ pub(crate) static ROW_TABLES: [Table; 12] = [
     plain("agent_resources"),
     plain("agent_counters"),
     plain("agent_settings"),
+    Table { columns: &["tenant_id", "id", "doc", "status", "due_at"], ..plain("agent_usage") },
 ];
 
 pub(crate) static EVENTS: Table = Table {
@@ -69,8 +70,9 @@ pub(crate) fn table_of(key: &Key) -> usize {
         Key::Approvals(_) => 7,
         Key::RunName(_) | Key::Mark(_) => 8,
         Key::Resource(_) => 9,
-        Key::Counter(_) | Key::SharedCounter(_) => 10,
+        Key::Counter(_) | Key::SharedCounter(_) | Key::Balance(_) => 10,
         Key::Activation(_) | Key::Presence(_) => 11,
+        Key::Usage(_) => 12,
     }
 }
 
@@ -119,6 +121,9 @@ pub(crate) fn row_cells(address: &Address, row: &Row) -> Result<Vec<Cell>, Error
             Cell::maybe(action.marks.resource),
             Cell::Int(action.due_at.map(|due| due.millis())),
         ]),
+        Row::Usage(usage) => {
+            cells.extend([Cell::text(usage.status), Cell::Int(usage.due_at.map(|due| due.millis()))])
+        }
         _ => {}
     }
     Ok(cells)

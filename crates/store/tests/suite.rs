@@ -11,8 +11,8 @@ use checkrein_core::identity::{self, Member, Tenant};
 use checkrein_core::ledger::Key;
 use checkrein_core::run::{self, NewRun, Origin, Run, RunContent};
 use checkrein_core::{
-    ActionId, Digest, Limits, Refusal, Role, RunId, Stop, TenantId, Terms, ThreadId, Timestamp, Txn, UserId,
-    Zone, json,
+    ActionId, Digest, KeyId, Limits, Refusal, Role, RunId, Stop, TenantId, Terms, ThreadId, Timestamp, Txn,
+    UserId, Zone, json,
 };
 use checkrein_store::{Among, Command, Error, Page, Purpose, Store};
 use futures_util::future::join_all;
@@ -83,6 +83,7 @@ fn new_run(request: &str) -> NewRun {
         thread,
         subject: None,
         started_by: user(),
+        key: KeyId::new(Timestamp::default(), 0),
         origin,
         lifetime: Duration::from_hours(1),
         content,
@@ -125,6 +126,7 @@ async fn refused_call(store: &Store, tenant: &TenantId, id: ActionId, run: RunId
         facts_time,
         reads_history,
         key_lifetime,
+        price: None,
     };
     store.write(tenant, Vec::new(), move |txn| action::open(txn, &call, &terms)).await.unwrap();
 }
@@ -333,6 +335,30 @@ async fn a_missing_database_and_a_newer_one_are_refused(database: Database) {
     assert!(refusal(Purpose::Set).await.contains("format 99, from a newer release"));
 }
 
+async fn a_database_of_the_first_format_is_brought_up_to_date(database: Database) {
+    let store = database.open().await;
+    let acme = tenant(&store, "acme").await;
+    let run = start(&store, &acme, new_run("kept")).await.unwrap();
+    let mut first_form = serde_json::to_value(&store.runs(&acme, &Page::first(1)).await.unwrap()[0]).unwrap();
+    first_form
+        .as_object_mut()
+        .unwrap()
+        .retain(|key, _| !["key", "model_calls", "spend"].contains(&key.as_str()));
+    drop(store);
+    let first_format = match database {
+        Database::Sqlite(_) => "PRAGMA user_version = 1",
+        Database::Postgres(_) => "DELETE FROM @migrations WHERE number > 1",
+    };
+    let undo =
+        format!("UPDATE @agent_runs SET doc = '{first_form}'; DROP TABLE @agent_usage; {first_format}");
+    database.execute(&undo).await.unwrap();
+
+    let store = database.open().await;
+    assert_eq!(store.runs(&acme, &Page::first(2)).await.unwrap()[0].id, run);
+    assert!(store.usage(&acme, None, &Page::first(1)).await.unwrap().is_empty());
+    assert_eq!(intact_events(&store, &acme).await, 2);
+}
+
 macro_rules! on_both {
     ($($test:ident,)+) => {
         on_both!(sqlite: $($test,)+);
@@ -359,6 +385,7 @@ on_both! {
     what_a_writer_remembers_gives_way_to_another_writers_change,
     events_can_be_neither_changed_nor_removed,
     a_missing_database_and_a_newer_one_are_refused,
+    a_database_of_the_first_format_is_brought_up_to_date,
 }
 
 #[tokio::test]

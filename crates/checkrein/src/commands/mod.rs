@@ -7,6 +7,7 @@ pub mod keys;
 pub mod members;
 pub mod runs;
 pub mod serve;
+pub mod usage;
 
 use checkrein_core::TenantId;
 use checkrein_engine::{Error, List, Paging};

@@ -1,4 +1,5 @@
 use checkrein_core::RunId;
+use checkrein_core::metering::dollars;
 use serde_json::{Value, json};
 
 use crate::client::Connection;
@@ -83,6 +84,9 @@ fn run_card(run: &Value) -> String {
         ("Started by", "started_by"),
         ("Started", "created_at"),
         ("Tool calls", "tool_calls"),
+        ("Model calls", "model_calls"),
     ];
-    card(fields.map(|(label, key)| (label, text(&run[key]))))
+    let money = [("Spent", "spent_micros"), ("Reserved", "reserved_micros")]
+        .map(|(label, key)| (label, dollars(run[key].as_u64().unwrap_or(0))));
+    card(fields.map(|(label, key)| (label, text(&run[key]))).into_iter().chain(money))
 }

@@ -1,17 +1,23 @@
-//! The demo: a scripted agent and a mock shop around the real gateway, with the policy of `examples/support`.
+//! The demo: the agent and the policy of `examples/support` around the real gateway, with a mock shop and model.
 
-mod script;
+#[path = "../../../../examples/support/agent.rs"]
+mod agent;
+mod model;
 mod shop;
+mod story;
+
+use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use checkrein_engine::Engine;
 use checkrein_engine::admin::Admin;
-use serde_json::Value;
+use checkrein_policy::Policy;
+use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use self::script::{Cast, Stage};
 use self::shop::Shop;
+use self::story::{Cast, Conversation};
 use crate::client::Client;
 use crate::commands::approvals::action_card;
 use crate::commands::audit::count_intact;
@@ -22,6 +28,8 @@ use crate::signing_key::KeySource;
 const POLICY: &str = include_str!("../../../../examples/support/checkrein.yaml");
 const USUAL_ADDRESS: &str = "127.0.0.1:8700";
 const ANY_PORT: &str = "127.0.0.1:0";
+/// Longer than the gateway waits for a model.
+const PATIENCE: Duration = Duration::from_mins(11);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,31 +39,70 @@ pub struct Args {
     /// The address to listen on [default: 127.0.0.1:8700, or a free port if that is taken]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
+    /// Use this real model in place of the scripted one. Its calls cost money, within the default budgets
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
+    /// Its OpenAI-compatible server [default: OpenAI]
+    #[arg(long, value_name = "URL", requires = "model")]
+    model_url: Option<String>,
+    /// The server's key; the environment keeps it out of the process list
+    #[arg(long, value_name = "KEY", env = "CHECKREIN_MODEL_KEY", hide_env_values = true)]
+    model_key: Option<String>,
+    /// USD for a million tokens in and out, if the bundled table lacks the model
+    #[arg(long, num_args = 2, value_names = ["IN", "OUT"], requires = "model")]
+    model_price: Vec<String>,
+}
+
+fn policy(args: &Args, shop_url: &str, script_url: &str) -> anyhow::Result<Policy> {
+    let environment = |name: &str| match name {
+        "SHOP_URL" => Some(shop_url.to_owned()),
+        "MODEL_URL" if args.model.is_none() => Some(format!("{script_url}/v1")),
+        "MODEL_URL" => args.model_url.clone(),
+        "MODEL_KEY" => args.model.as_ref().and(args.model_key.clone()),
+        _ => None,
+    };
+    let mut text = POLICY.to_owned();
+    // The file ends with its `models`.
+    if let (Some(model), [input, output]) = (&args.model, &args.model_price[..]) {
+        let price =
+            json!({ "price": { "input": format!("{input} USD"), "output": format!("{output} USD") } });
+        text += &format!("  {}: {price}\n", json!(model));
+    }
+    Ok(checkrein_policy::load("checkrein.yaml", &text, &environment).map_err(|report| anyhow!("{report}"))?.0)
+}
+
+async fn any_port() -> anyhow::Result<(TcpListener, String)> {
+    let listener = TcpListener::bind(ANY_PORT).await?;
+    let url = format!("http://{}", listener.local_addr()?);
+    Ok((listener, url))
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let (termination, folder) = (gateway::termination()?, tempfile::tempdir()?);
-    let shop_listener = TcpListener::bind(ANY_PORT).await?;
-    let shop_url = format!("http://{}", shop_listener.local_addr()?);
-    let environment = |name: &str| (name == "SHOP_URL").then(|| shop_url.clone());
-    let (policy, _) = checkrein_policy::load("checkrein.yaml", POLICY, &environment)
-        .map_err(|report| anyhow!("{report}"))?;
+    let ((shop_listener, shop_url), (script_listener, script_url)) = (any_port().await?, any_port().await?);
+    let policy = policy(&args, &shop_url, &script_url)?;
     let database = folder.path().join("demo.db").display().to_string();
     let engine = gateway::start(&database, policy, &KeySource::default()).await?;
     let shop = Shop::open(shop_listener, engine.store().now());
+    model::open(script_listener);
 
     let listener = listen(&args).await?;
     let url = format!("http://{}", listener.local_addr()?);
     let stop = CancellationToken::new();
     let serving = tokio::spawn(gateway::serve(engine.clone(), listener, stop.clone().cancelled_owned()));
     let play = async {
-        let client = Client::new(&url, "")?;
+        let mut client = Client::new(&url, "")?;
+        client.timeout = PATIENCE;
         let (acme, globex) = (cast(&engine, &client, "acme").await?, cast(&engine, &client, "globex").await?);
-        let waiting = Stage::new(&shop).play(&acme, &globex).await?;
+        let mut last =
+            story::play(args.model.as_deref().unwrap_or(model::NAME), &shop, &acme, &globex).await?;
         println!("\nThe audit chains hold {} events, and they verify.", count_intact(engine.store()).await?);
         if !args.once {
-            invite(&waiting, &globex, &url, &shop_url)?;
-            follow(&waiting, &globex, &shop).await?;
+            println!("\nTo start runs of your own, globex's `app` key is {}", globex.app_key);
+            println!(
+                "The API is described at {url}/openapi.json, and the mock shop is at {shop_url}. Ctrl-C ends the demo."
+            );
+            follow(&mut last, &globex, &shop, &url).await?;
             std::future::pending::<()>().await;
         }
         anyhow::Ok(())
@@ -95,29 +142,36 @@ async fn cast(engine: &Engine, client: &Client, tenant: &str) -> anyhow::Result<
     })
 }
 
-fn invite(action: &Value, cast: &Cast, url: &str, shop_url: &str) -> anyhow::Result<()> {
+fn invite(action: &Value, cast: &Cast, url: &str) -> anyhow::Result<()> {
     let (program, id, hash) = (std::env::current_exe()?, text(&action["id"]), text(&action["hash"]));
     let (program, key) = (program.display().to_string().replace('\'', r"'\''"), &cast.approver_key);
-    println!("\nOne refund waits for you:\n\n{}\n", action_card(action));
+    println!("\nOne action waits for you:\n\n{}\n", action_card(action));
     println!("Approve it from another terminal:\n");
     println!("  '{program}' approvals approve {id} --url {url} --key {key} --hash {hash}\n");
     println!("or over HTTP:\n");
     println!(
         "  curl {url}/v1/actions/{id}/approve -H 'Authorization: Bearer {key}' -d '{{\"hash\":\"{hash}\"}}'\n"
     );
-    println!("To start runs of your own, the tenant's `app` key is {}", cast.app_key);
-    println!(
-        "The API is described at {url}/openapi.json, and the mock shop is at {shop_url}. Ctrl-C ends the demo."
-    );
     Ok(())
 }
 
-async fn follow(action: &Value, cast: &Cast, shop: &Shop) -> anyhow::Result<()> {
-    loop {
-        let action = cast.app.get(&format!("/v1/actions/{}?wait=60", text(&action["id"]))).await?;
-        if serde_json::from_value::<checkrein_core::action::Status>(action["status"].clone())?.is_final() {
-            println!("\nThe refund is now: {}. {}", text(&action["status"]), shop.summary());
-            return Ok(());
+/// Waits for the user's answers, and resumes the agent after each.
+async fn follow(
+    conversation: &mut Conversation<'_>,
+    cast: &Cast,
+    shop: &Shop,
+    url: &str,
+) -> anyhow::Result<()> {
+    while let Some(waiting) = &conversation.waits_for {
+        let path = format!("/v1/actions/{}", text(&waiting["id"]));
+        let mut action = cast.approver.get(&path).await?;
+        invite(&action, cast, url)?;
+        while !serde_json::from_value::<checkrein_core::action::Status>(action["status"].clone())?.is_final()
+        {
+            action = cast.app.get(&format!("{path}?wait=60")).await?;
         }
+        println!("The {} is now: {}. {}", text(&action["tool"]), text(&action["status"]), shop.summary());
+        conversation.go_on().await?;
     }
+    Ok(())
 }

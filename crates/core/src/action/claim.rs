@@ -12,6 +12,7 @@ use super::{
 use crate::activation::check_policy;
 use crate::audit::{Event, Kind};
 use crate::caps::{self, Share};
+use crate::metering::tool::{self as priced, Fit};
 use crate::{ActionId, Digest, PolicyVersion, Stop, Terms, Timestamp, Txn, UserId};
 
 /// A backend may go on working on a request after we have stopped waiting for it.
@@ -47,7 +48,7 @@ impl Permit {
     }
 }
 
-pub(super) fn paused() -> Denial {
+pub(crate) fn paused() -> Denial {
     Denial::new(Code::Paused, Layer::Limits, "An administrator has paused all calls.")
 }
 
@@ -77,9 +78,7 @@ pub fn claim(
     }
     let history = terms.reads_history.then(|| Digest::of_parts(&["history", life.action.thread.as_str()]));
     if is_history_stale(&life, history)? {
-        life.lease_for(RECHECK_PAUSE);
-        life.store();
-        return Ok(None);
+        return Ok(recheck_soon(life));
     }
     let plan = match rechecked(&life, verdict)? {
         Ok(plan) => plan,
@@ -105,6 +104,14 @@ pub fn claim(
             None => back_to_pending(life, plan).map(|()| None),
         };
     };
+    // A person's approval is not thrown away for the sake of a hold that may be gone in a moment.
+    let may_wait = needs_people(life.action.decided_by)
+        || life.txn.now().since(life.action.updated_at) < terms.limits.budget_wait;
+    match priced::fit(life.txn, &life.action, terms, may_wait)? {
+        Fit::Fits => {}
+        Fit::Busy => return Ok(recheck_soon(life)),
+        Fit::Denied(denial) => return life.deny(&denial).map(|()| None),
+    }
     shares.extend(allowance_shares);
     if let Some(mark) = history {
         life.txn.put(mark, Mark { action: id });
@@ -115,6 +122,12 @@ pub fn claim(
         content.lookup.clone_from(&plan.lookup);
     })?;
     send(life, plan, terms, shares).map(Some)
+}
+
+fn recheck_soon(mut life: Life<'_, '_>) -> Option<Permit> {
+    life.lease_for(RECHECK_PAUSE);
+    life.store();
+    None
 }
 
 /// A thread's writes that read its history go one at a time, whatever their resources, and each must have read
@@ -187,7 +200,7 @@ fn back_to_pending(mut life: Life<'_, '_>, plan: &Plan) -> Result<(), Stop> {
     Ok(())
 }
 
-/// Takes the shares and records the first attempt.
+/// Takes the shares and the price, and records the first attempt.
 pub(super) fn send(
     mut life: Life<'_, '_>,
     plan: &Plan,
@@ -197,6 +210,7 @@ pub(super) fn send(
     let now = life.txn.now();
     let approvers = if needs_people(life.action.decided_by) { approvers(&mut life)? } else { None };
     life.enter(Status::Executing, Event { approvers, attempt: Some(1), ..Event::default() })?;
+    priced::reserve(life.txn, &mut life.action, terms)?;
     if life.action.effect != Effect::Read {
         caps::take(life.txn, &life.action.tool, &shares)?;
         life.action.sending = Some(Sending {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{Action, Approvals, Content, Denial, Effect, Mark, Reason, Resource, Status, timers};
 use crate::audit::{Event, Kind};
+use crate::metering::tool as priced;
 use crate::run::Run;
 use crate::{ActionId, Stop, Txn, caps};
 
@@ -171,6 +172,13 @@ impl<'t, 'a> Life<'t, 'a> {
             if action.status != Status::Succeeded {
                 caps::give_back(txn, &action.tool, &std::mem::take(&mut sending.shares))?;
             }
+        }
+        match action.status {
+            Status::Unknown => priced::conclude(txn, action, None)?,
+            // A read can fail after the backend has done its work.
+            Status::Failed if action.effect != Effect::Read => priced::conclude(txn, action, Some(false))?,
+            status if status.is_final() => priced::conclude(txn, action, Some(true))?,
+            _ => {}
         }
         if let Some(mark) = action.marks.duplicate.filter(|_| action.status.is_final()) {
             Mark::remove(txn, mark, action.id)?;

@@ -25,6 +25,7 @@ mod timers;
 mod verdict;
 
 pub use approve::{approve, cancel, reject, resolve};
+pub(crate) use claim::paused;
 pub use claim::{Permit, claim, claim_again, postpone};
 pub use marks::{Mark, REPEAT_WINDOW, Resource};
 pub use outcome::{Attempt, Finding, Outcome, record_attempt, record_lookup};

@@ -6,6 +6,7 @@ use super::life::Life;
 use super::{Code, Denial, Effect, Layer, Permit, Status};
 use crate::audit::{Event, Kind};
 use crate::json::Raw;
+use crate::metering::tool as priced;
 use crate::run::{Run, adopt};
 use crate::{ActionId, Name, Stop, Subject, Txn};
 
@@ -35,6 +36,8 @@ pub enum Outcome {
 #[derive(Clone, Debug)]
 pub struct Attempt {
     pub outcome: Outcome,
+    /// The backend was never reached, or turned the request away with a 4xx.
+    pub is_turned_away: bool,
     pub http_status: Option<u16>,
     pub request_id: Option<Name>,
     pub latency: Duration,
@@ -93,6 +96,9 @@ pub fn record_attempt(
         }
         (Outcome::Withheld, _) => life.deny(&Denial::not_found()),
         (Outcome::Failed { denial, result }, _) => {
+            if attempt.is_turned_away {
+                priced::conclude(life.txn, &life.action, Some(false))?;
+            }
             life.edit_content(|content| content.result.clone_from(result))?;
             life.end_because(Status::Failed, denial, details)
         }

@@ -11,7 +11,8 @@ use super::{
 use crate::activation::{check_policy, is_in_force};
 use crate::audit::{Event, Kind};
 use crate::json::Raw;
-use crate::run::{Run, RunStatus, append, subject_of};
+use crate::metering::tool::{self as priced, Fit};
+use crate::run::{CallKind, Run, append, subject_of};
 use crate::{ActionId, Digest, Name, RunId, Stop, Subject, Terms, ThreadId, Timestamp, Txn, caps};
 
 /// No limit bounds the calls that are refused for being over one, so large arguments of theirs are not kept.
@@ -70,10 +71,7 @@ pub fn open(txn: &mut Txn<'_>, proposal: &Proposal, terms: &Terms) -> Result<Ope
         return Ok(Opened::Identified(subject.clone()));
     }
 
-    let mut refusal = match run.status(now) {
-        RunStatus::Active => None,
-        status => Some(Denial::new(Code::RunClosed, Layer::Limits, format!("This run is {status}."))),
-    };
+    let mut refusal = run.closed(now);
     if refusal.is_none() {
         if let Some(first) = Mark::follow(txn, proposal.marks.repeat)?
             && is_repeat_of(txn, first, proposal.is_repeatable)?
@@ -82,7 +80,7 @@ pub fn open(txn: &mut Txn<'_>, proposal: &Proposal, terms: &Terms) -> Result<Ope
             txn.emit(event);
             return Ok(Opened::Repeat(id));
         }
-        refusal = run.over_limit(&terms.limits, now);
+        refusal = run.over_limit(CallKind::Tool, &terms.limits, now);
     }
     let mut arguments = proposal.arguments.clone();
     if refusal.is_none() {
@@ -176,6 +174,7 @@ fn new_action(proposal: &Proposal, run: &Run, previous: Previous, terms: &Terms,
         failed_rechecks: 0,
         dry_run: proposal.dry_run,
         mock: proposal.mock,
+        usage: None,
         decided_by: None,
         reason: None,
         amount: None,
@@ -193,15 +192,24 @@ fn conclude(mut life: Life<'_, '_>, verdict: &Verdict, terms: &Terms) -> Result<
     if verdict.facts.is_some() {
         life.edit_content(|content| content.facts.clone_from(&verdict.facts))?;
     }
-    let routed = match &verdict.plan {
-        Ok(plan) => route(&mut life, plan, terms)?.map(|status| (plan, status)),
-        Err(denial) => Err(denial.clone()),
+    let plan = match &verdict.plan {
+        Ok(plan) => plan,
+        Err(denial) => return life.deny(denial).map(|()| None),
     };
-    let (plan, status) = match routed {
-        Ok(routed) => routed,
+    let is_affordable_now = match priced::fit(life.txn, &life.action, terms, true)? {
+        Fit::Denied(denial) => return life.deny(&denial).map(|()| None),
+        fit => matches!(fit, Fit::Fits),
+    };
+    let status = match route(&mut life, plan, terms)? {
+        Ok(status) => status,
         Err(denial) => return life.deny(&denial).map(|()| None),
     };
-    if life.action.effect == Effect::Read && status == Status::Approved && !life.action.dry_run {
+    // A read that has to wait for its budget does so as a write would, between approval and claim.
+    if life.action.effect == Effect::Read
+        && status == Status::Approved
+        && is_affordable_now
+        && !life.action.dry_run
+    {
         return claim::send(life, plan, terms, Vec::new()).map(Some);
     }
 

@@ -11,7 +11,7 @@ use crate::text_form::keywords;
 use crate::time::as_millis;
 use crate::{
     ActionId, Digest, Money, Name, PolicyVersion, Role, RunId, Stop, Subject, ThreadId, Timestamp, Txn,
-    UserId,
+    UsageId, UserId,
 };
 
 keywords! {
@@ -61,6 +61,7 @@ keywords! {
         RuleError = "rule_error",
         Cap = "cap",
         Limit = "limit",
+        Budget = "budget",
         Duplicate = "duplicate",
         RunClosed = "run_closed",
         Paused = "paused",
@@ -120,6 +121,9 @@ pub struct Action {
     pub dry_run: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub mock: bool,
+    /// The reservation of its price.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usage: Option<UsageId>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub decided_by: Option<Layer>,
     #[serde(default, skip_serializing_if = "is_default")]

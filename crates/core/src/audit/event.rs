@@ -1,9 +1,10 @@
 use serde::Serialize;
 
 use crate::action::{Code, Layer};
+use crate::metering::{Budget, Settler};
 use crate::text_form::keywords;
 use crate::{
-    ActionId, Currency, Digest, KeyId, Name, PolicyVersion, Role, RunId, TenantId, Timestamp, UserId,
+    ActionId, Currency, Digest, KeyId, Name, PolicyVersion, Role, RunId, TenantId, Timestamp, UsageId, UserId,
 };
 
 keywords! {
@@ -33,6 +34,12 @@ keywords! {
         Succeeded = "action.succeeded",
         Failed = "action.failed",
         LateSuccess = "action.late_success",
+        UsageReserved = "usage.reserved",
+        UsageSettled = "usage.settled",
+        UsageReleased = "usage.released",
+        UsageUnresolved = "usage.unresolved",
+        UsageRefused = "usage.refused",
+        BudgetThreshold = "budget.threshold",
         RoleGranted = "role.granted",
         RoleRevoked = "role.revoked",
         KeyCreated = "key.created",
@@ -55,6 +62,8 @@ macro_rules! event {
             $($(#[$meta])* #[serde(skip_serializing_if = "Option::is_none")] pub(crate) $field: Option<$type>,)+
             #[serde(rename = "type")]
             pub(crate) kind: Kind,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub(crate) usage: Option<UsageId>,
         }
     };
 }
@@ -67,7 +76,9 @@ event! {
     approvers: Vec<UserId>,
     at: String,
     attempt: u32,
+    budget: Budget,
     code: Code,
+    cost_micros: u64,
     count: u64,
     currency: Currency,
     decided_by: Layer,
@@ -76,16 +87,23 @@ event! {
     http_status: u16,
     key: KeyId,
     latency_ms: u64,
+    limit_micros: u64,
     member: UserId,
     mock: bool,
+    model: Name,
+    overrun: bool,
+    percent: u8,
     policy: PolicyVersion,
+    provider: Name,
     public_key: String,
-    /// The backend's id for the request.
+    /// The backend's or the provider's id for the request.
     request_id: Name,
+    reserved_micros: u64,
     role: Role,
     rule: Name,
     run: RunId,
     seq: u64,
+    settled_by: Settler,
     signature: String,
     tenant: TenantId,
     tool: Name,

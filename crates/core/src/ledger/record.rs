@@ -9,8 +9,9 @@ use crate::action::{Action, Approvals, Content, Mark, Resource};
 use crate::activation::{Activation, Presence};
 use crate::caps::{Counter, SharedCounter};
 use crate::identity::{ApiKey, Member, Tenant};
+use crate::metering::{Balance, Usage};
 use crate::run::{Run, RunContent, RunName, Thread};
-use crate::{ActionId, Digest, KeyId, PolicyVersion, RunId, TenantId, ThreadId, UserId};
+use crate::{ActionId, Digest, KeyId, PolicyVersion, RunId, TenantId, ThreadId, UsageId, UserId};
 
 pub trait Record: Clone + Serialize + DeserializeOwned {
     type Id: Clone;
@@ -91,8 +92,10 @@ records! {
     Resource by Digest, "resource";
     Counter by String, "counter";
     SharedCounter by String, "counter";
+    Balance by String, "budget";
     Activation by &'static str, "policy";
     Presence by PolicyVersion, "policy";
+    Usage by UsageId, "reservation";
 }
 
 impl Key {

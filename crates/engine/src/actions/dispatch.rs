@@ -10,8 +10,8 @@ use checkrein_core::action::{
 use checkrein_core::activation::Activation;
 use checkrein_core::json::{self, Raw};
 use checkrein_core::ledger::Key;
-use checkrein_core::run::{self, NewRun, Origin, RunContent, RunName};
-use checkrein_core::{ActionId, Digest, Role, RunId, Terms, ThreadId};
+use checkrein_core::run::{self, NewRun};
+use checkrein_core::{ActionId, Terms};
 use checkrein_policy::{Offer, Policy};
 use checkrein_store::Command;
 use serde::Deserialize;
@@ -21,7 +21,7 @@ use utoipa::ToSchema;
 
 use super::evaluate::Occasion;
 use super::finishing::Finishing;
-use crate::auth::{Credential, RunContext};
+use crate::auth::RunContext;
 use crate::views::{ActionView, Audience};
 use crate::{Caller, Engine, Error};
 
@@ -29,10 +29,6 @@ use crate::{Caller, Engine, Error};
 const SLACK: Duration = Duration::from_secs(3);
 /// Larger arguments count as several calls against the limit on calls in flight, which so bounds memory too.
 const BYTES_PER_CALL: usize = 16 << 10;
-/// Gateways that watch one file reload within moments of each other.
-const RELOAD_PATIENCE: Duration = Duration::from_millis(1500);
-/// For this long an expired run's calls are denied in words that a model can act on. Then its token writes nothing.
-const EXPIRED_TOKEN_GRACE: Duration = Duration::from_hours(1);
 const LONGEST_NAME: usize = 256;
 
 #[derive(Clone, Debug, Deserialize, ToSchema)]
@@ -70,9 +66,7 @@ impl Engine {
         run_name: Option<&str>,
         call: ToolCall,
     ) -> Result<ActionView, Error> {
-        if self.stopping.is_cancelled() {
-            return Err(Error::stopping());
-        }
+        self.check_running()?;
         if call.tool.len() > LONGEST_NAME {
             return Err(Error::Invalid(format!("a tool's name is at most {LONGEST_NAME} bytes")));
         }
@@ -89,58 +83,6 @@ impl Engine {
         Finishing::new(&self.tasks, carried).await
     }
 
-    async fn run_for(
-        &self,
-        caller: Caller,
-        name: Option<&str>,
-    ) -> Result<(Arc<RunContext>, Option<Box<NewRun>>), Error> {
-        let (tenant, key) = match &caller.0 {
-            Credential::RunToken(run) if self.store.now() >= run.expires_at + EXPIRED_TOKEN_GRACE => {
-                return Err(Error::Unauthenticated("the run token has expired"));
-            }
-            Credential::RunToken(run) => return Ok((run.clone(), None)),
-            Credential::Key { tenant, key, .. } => (tenant, *key),
-        };
-        let no_run = |_| Error::forbidden("calls need a run token, or a key with the role `agent`");
-        let user = caller.with_role(&Role::AGENT).map_err(no_run)?;
-        if name.is_some_and(|name| !(1..=LONGEST_NAME).contains(&name.len())) {
-            return Err(Error::Invalid(format!("a run's name is 1 to {LONGEST_NAME} bytes")));
-        }
-        let name = name.map(|name| RunName::id(key, name));
-        if let Some(run) = name.and_then(|name| self.runs.get(&name)) {
-            return Ok((run, None));
-        }
-        let id = self.ids.next(self.store.now(), RunId::new);
-        let new = NewRun {
-            id,
-            thread: if name.is_some() { ThreadId::of_run(id) } else { ThreadId::of_key(key) },
-            subject: None,
-            started_by: user.clone(),
-            origin: Origin::AgentKey(key),
-            lifetime: self.policy().profile(tenant).limits.run_lifetime,
-            content: RunContent::default(),
-        };
-        let Some(name) = name else {
-            let (thread, expires_at) = (new.thread.clone(), self.store.now() + new.lifetime);
-            let run = RunContext {
-                tenant: tenant.clone(),
-                id,
-                thread,
-                subject: None,
-                expires_at,
-                name: Digest::default(),
-            };
-            return Ok((Arc::new(run), Some(Box::new(new))));
-        };
-        let run = self
-            .store
-            .write(tenant, vec![Key::RunName(name)], move |txn| run::start_named(txn, name, &new))
-            .await?;
-        let run = RunContext::of(tenant, &run, name);
-        self.runs.insert(name, run.clone());
-        Ok((run, None))
-    }
-
     async fn carry(&self, mut incoming: Incoming) -> Result<ActionView, Error> {
         loop {
             let policy = self.policy();
@@ -150,9 +92,7 @@ impl Engine {
                     self.runs.insert(run.name, run.clone());
                     incoming.run = run;
                 }
-                // Nothing was stored, so the call can start again if this gateway is about to have the new policy too.
-                Err(error) if error.is_policy_outdated() && self.replaces(&policy, RELOAD_PATIENCE).await => {
-                }
+                Err(error) if self.can_retry_under_new_policy(&error, &policy).await => {}
                 Err(error) => return Err(error),
             }
         }

@@ -52,10 +52,6 @@ impl Engine {
         self.tasks.spawn_on(step, runtime);
     }
 
-    fn check_running(&self) -> Result<(), Error> {
-        if self.stopping.is_cancelled() { Err(Error::stopping()) } else { Ok(()) }
-    }
-
     async fn step(&self, work: &Work) -> Result<(), Error> {
         self.check_running()?;
         let Dossier { action, content, approvals } = self.dossier(&work.tenant, work.action).await?;

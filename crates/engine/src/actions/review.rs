@@ -80,7 +80,7 @@ impl Engine {
         }
         let mut dossier = self.dossier_when(tenant, id, wait, |action| !action.is_open()).await?;
         if is_read_in_flight(&dossier.action) {
-            self.store.catch_up(tenant).await?;
+            self.store.catch_up(tenant).await;
             dossier = self.dossier(tenant, id).await?;
         }
         // It is for whoever still has to decide.
@@ -130,7 +130,7 @@ impl Engine {
         let among = among.await?;
         let mut found = self.search(tenant, &among, query.status, &page).await?;
         if found.has_reads_in_flight {
-            self.store.catch_up(tenant).await?;
+            self.store.catch_up(tenant).await;
             found = self.search(tenant, &among, query.status, &page).await?;
         }
         let List { items: found, next } = found.list;

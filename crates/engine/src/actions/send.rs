@@ -28,13 +28,9 @@ impl Engine {
         let (started, is_read) = (Instant::now(), action.effect == Effect::Read);
         let reply = match (policy.endpoint_of(tenant, permit.call()), permit.time_left(self.store.now())) {
             (Some(endpoint), Some(left)) if is_read => {
-                self.fetch(
-                    &endpoint,
-                    &permit.call().request,
-                    started + left,
-                    policy.profile(tenant).limits.retries,
-                )
-                .await
+                // Each attempt at a priced read could be billed.
+                let retries = if action.usage.is_some() { 0 } else { policy.profile(tenant).limits.retries };
+                self.fetch(&endpoint, &permit.call().request, started + left, retries).await
             }
             (Some(endpoint), Some(left)) => {
                 self.backends.exchange(Outgoing::write(&endpoint, permit, left)).await
@@ -45,12 +41,13 @@ impl Engine {
             Reply::Answered(response) => (Some(response.status), response.request_id.clone()),
             _ => (None, None),
         };
+        let is_turned_away = matches!(reply, Reply::NeverConnected) || matches!(http_status, Some(400..500));
         let outcome = match is_read.then(|| policy.offer(tenant, &action.tool)) {
             None => write_outcome(reply),
             Some(Ok(offer)) => read_outcome(reply, offer, action.subject.as_ref()),
             Some(Err(denial)) => Outcome::Failed { denial, result: None },
         };
-        Attempt { outcome, http_status, request_id, latency: started.elapsed() }
+        Attempt { outcome, is_turned_away, http_status, request_id, latency: started.elapsed() }
     }
 
     /// A request without effect, so it is safe to repeat when the connection fails or the backend says 429.

@@ -27,6 +27,10 @@ pub type HttpClient = Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
 
 /// A client that trusts the system's certificates, or those in `SSL_CERT_FILE`.
 pub fn http_client() -> Result<HttpClient, rustls::Error> {
+    client_keeping_idle(IDLE_TIMEOUT)
+}
+
+pub(crate) fn client_keeping_idle(idle_timeout: Duration) -> Result<HttpClient, rustls::Error> {
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     let tls =
@@ -41,8 +45,38 @@ pub fn http_client() -> Result<HttpClient, rustls::Error> {
         HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().wrap_connector(tcp);
     Ok(Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
-        .pool_idle_timeout(IDLE_TIMEOUT)
+        .pool_idle_timeout(idle_timeout)
         .build(connector))
+}
+
+/// Why no status came, or no more of a body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NoReply {
+    /// No byte of the request has left, and none will.
+    NeverConnected,
+    Broken,
+    TimedOut,
+}
+
+/// Sends the request and waits for its answer's head. Only for one that `has_effect` is a time-out while connecting
+/// told from a later one.
+pub(crate) async fn head(
+    client: &HttpClient,
+    mut request: http::Request<Full<Bytes>>,
+    deadline: Instant,
+    has_effect: bool,
+) -> Result<http::Response<hyper::body::Incoming>, NoReply> {
+    let connection = has_effect.then(|| capture_connection(&mut request));
+    match timeout_at(deadline, client.request(request)).await {
+        Ok(Ok(response)) => Ok(response),
+        Ok(Err(error)) if error.is_connect() => Err(NoReply::NeverConnected),
+        Ok(Err(_)) => Err(NoReply::Broken),
+        // The request has been dropped, so a connection that completes later does not carry it.
+        Err(_) if connection.is_some_and(|given| given.connection_metadata().is_none()) => {
+            Err(NoReply::NeverConnected)
+        }
+        Err(_) => Err(NoReply::TimedOut),
+    }
 }
 
 pub(super) async fn exchange(
@@ -53,33 +87,45 @@ pub(super) async fn exchange(
     outgoing: &Outgoing<'_>,
 ) -> Reply {
     let deadline = Instant::now() + outgoing.timeout();
-    let Ok(mut request) = build(url, headers, outgoing) else { return Reply::NeverConnected };
-    let connection = outgoing.idempotency_key().map(|_| capture_connection(&mut request));
-    let (head, body) = match timeout_at(deadline, client.request(request)).await {
-        Ok(Ok(response)) => response.into_parts(),
-        Ok(Err(error)) if error.is_connect() => return Reply::NeverConnected,
-        Ok(Err(_)) => return Reply::Broken,
-        // The request has been dropped, so a connection that completes later does not carry it.
-        Err(_) if connection.is_some_and(|given| given.connection_metadata().is_none()) => {
-            return Reply::NeverConnected;
-        }
-        Err(_) => return Reply::TimedOut,
+    let Ok(request) = build(url, headers, outgoing) else { return Reply::NeverConnected };
+    let (head, body) = match head(client, request, deadline, outgoing.idempotency_key().is_some()).await {
+        Ok(response) => response.into_parts(),
+        Err(NoReply::NeverConnected) => return Reply::NeverConnected,
+        Err(NoReply::Broken) => return Reply::Broken,
+        Err(NoReply::TimedOut) => return Reply::TimedOut,
     };
     let body = match timeout_at(deadline, Limited::new(body, MAX_RESPONSE_BYTES).collect()).await {
-        Ok(Ok(whole)) => Ok(secrets.iter().fold(whole.to_bytes(), |body, secret| without(body, secret))),
+        Ok(Ok(whole)) => Ok(without_secrets(whole.to_bytes(), secrets)),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err("the answer is larger than 4 MiB"),
         Ok(Err(_)) => Err("the answer was cut off"),
         Err(_) => Err("the answer did not end in time"),
     };
-    let header = |name: &str| head.headers.get(name)?.to_str().ok();
+    let retry_after = head.headers.get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
     Reply::Answered(Response {
         status: head.status.as_u16(),
-        request_id: header("x-request-id").or_else(|| header("request-id")).and_then(|id| as_id(id, secrets)),
-        retry_after: header(RETRY_AFTER.as_str())
-            .and_then(|seconds| seconds.parse().ok())
-            .map(Duration::from_secs),
+        request_id: request_id(&head.headers, secrets),
+        retry_after: retry_after.map(Duration::from_secs),
         body,
     })
+}
+
+pub(crate) fn json_request(
+    method: &str,
+    address: [&str; 2],
+    mut headers: HeaderMap,
+    body: Option<Bytes>,
+) -> http::Result<http::Request<Full<Bytes>>> {
+    headers.entry(ACCEPT).or_insert(JSON);
+    headers.entry(USER_AGENT).or_insert(AGENT);
+    if body.is_some() {
+        headers.entry(CONTENT_TYPE).or_insert(JSON);
+    }
+    let mut request = http::Request::builder()
+        .method(method)
+        .uri(address.concat())
+        .body(Full::new(body.unwrap_or_default()))?;
+    *request.headers_mut() = headers;
+    Ok(request)
 }
 
 fn build(
@@ -87,33 +133,27 @@ fn build(
     headers: &HeaderMap,
     outgoing: &Outgoing<'_>,
 ) -> http::Result<http::Request<Full<Bytes>>> {
-    let wanted = outgoing.request();
-    let body = wanted.body.as_ref().map(|body| Bytes::copy_from_slice(body.get().as_bytes()));
-    let mut request = http::Request::builder()
-        .method(wanted.method.as_str())
-        .uri([url, &wanted.path].concat())
-        .body(Full::new(body.unwrap_or_default()))?;
-    let all = request.headers_mut();
-    all.clone_from(headers);
-    all.entry(ACCEPT).or_insert(JSON);
-    all.entry(USER_AGENT).or_insert(AGENT);
-    if wanted.body.is_some() {
-        all.entry(CONTENT_TYPE).or_insert(JSON);
-    }
+    let (wanted, mut headers) = (outgoing.request(), headers.clone());
     if let Some(key) = outgoing.idempotency_key() {
-        all.insert("idempotency-key", key.to_string().try_into()?);
+        headers.insert("idempotency-key", key.to_string().try_into()?);
     }
-    Ok(request)
+    let body = wanted.body.as_ref().map(|body| Bytes::copy_from_slice(body.get().as_bytes()));
+    json_request(wanted.method.as_str(), [url, &wanted.path], headers, body)
 }
 
 /// It goes into the audit log, which holds no free text.
-fn as_id(text: &str, secrets: &[String]) -> Option<Name> {
+pub(crate) fn request_id(headers: &HeaderMap, secrets: &[String]) -> Option<Name> {
+    let text = headers.get("x-request-id").or_else(|| headers.get("request-id"))?.to_str().ok()?;
     let is_id = text.len() <= 128
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:=".contains(&byte));
     (is_id && !secrets.iter().any(|secret| text.contains(secret))).then(|| text.into())
 }
 
 /// Some services quote the credential back, in an error above all.
+pub(crate) fn without_secrets(body: Bytes, secrets: &[String]) -> Bytes {
+    secrets.iter().fold(body, |body, secret| without(body, secret))
+}
+
 fn without(body: Bytes, secret: &str) -> Bytes {
     let mut found = memmem::find_iter(&body, secret).peekable();
     if found.peek().is_none() {

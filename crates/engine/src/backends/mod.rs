@@ -11,7 +11,8 @@ use checkrein_core::action::{Permit, Request};
 use checkrein_core::{ActionId, Name};
 use checkrein_policy::{Endpoint, Transport};
 
-pub use self::http::{HttpClient, http_client};
+pub use self::http::{HttpClient, NoReply, http_client};
+pub(crate) use self::http::{client_keeping_idle, head, json_request, request_id, without_secrets};
 
 /// The most that is read of one answer.
 pub const MAX_RESPONSE_BYTES: usize = 4 << 20;

@@ -1,15 +1,17 @@
 //! Once all is quiet, the gateway's books are held against the model's and against themselves.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use checkrein_core::action::{Action, Effect, Status};
 use checkrein_core::caps::{Counter, SharedCounter};
 use checkrein_core::identity::Tenant;
 use checkrein_core::{Digest, TenantId, Zone};
 use checkrein_store::{Among, Page, Store};
+use serde_json::Value;
 
 use crate::model::Model;
 use crate::node::signing_key;
+use crate::spending;
 use crate::stage::{Stage, TENANTS};
 
 pub struct Report {
@@ -23,12 +25,15 @@ pub async fn close(stage: &Stage) -> Report {
         node.engine.stop().await.unwrap();
     }
     let (store, mut model) = (stage.nodes[0].engine.store(), std::mem::take(&mut stage.world.lock().model));
+    let bills = std::mem::take(&mut stage.world.lock().bills);
     let (mut all, mut chain_ends) = (Vec::new(), Vec::new());
     for tenant in TENANTS.map(|tenant| tenant.parse::<TenantId>().unwrap()) {
         let page = Page::first(1 << 20);
         let actions = store.actions(&tenant, &Among::Tenant, &page).await.unwrap();
         actions.iter().for_each(|action| check_outcome(&mut model, action));
-        for run in store.runs(&tenant, &page).await.unwrap() {
+        let runs = store.runs(&tenant, &page).await.unwrap();
+        spending::check(&mut model, &bills, store, &tenant, &actions, &runs).await;
+        for run in runs {
             let open =
                 actions.iter().filter(|action| action.run == run.id && action.is_open()).count() as u64;
             model.require(
@@ -45,10 +50,15 @@ pub async fn close(stage: &Stage) -> Report {
         let chain = checkrein_engine::audit::verify(store, &tenant, &[signing_key().public()]).await.unwrap();
         model.require(chain.is_ok(), "the audit chain is broken", &chain);
         let events = store.events(&tenant, 0, 1 << 20).await.unwrap();
-        let to_pending = events.iter().filter(|event| event.body.contains("action.pending")).count();
-        let approved_first =
-            actions.iter().filter(|action| action.approval.is_some() && action.exception.is_none()).count();
-        (approved_first..to_pending).for_each(|_| model.count("returned to pending"));
+        let mut approved = BTreeSet::new();
+        for event in events.iter().map(|event| serde_json::from_str::<Value>(&event.body).unwrap()) {
+            let action = event["action"].to_string();
+            match event["type"].as_str() {
+                Some("action.approved") => _ = approved.insert(action),
+                Some("action.pending") if approved.contains(&action) => model.count("returned to pending"),
+                _ => {}
+            }
+        }
         chain_ends.push(row.chain.hash);
         all.extend(actions);
     }

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use crate::audit::{self, Report};
 use crate::model::{Bar, day};
+use crate::spending::Reader;
 use crate::stage::{APPROVERS, Desk, NOON, Run, Stage, TENANTS};
 use crate::world::owner_of;
 
@@ -76,7 +77,9 @@ impl Episode {
     async fn act(&mut self) {
         let (gateway, tenant, user) = (self.pick(&[0, 1]), self.pick(&TENANTS), self.pick(&APPROVERS));
         let desk = self.stage.desk(gateway);
-        match self.random.random_range(0..1000) {
+        match self.random.random_range(0..1130) {
+            1000..1120 => self.call_model(desk),
+            1120.. => drop(tokio::spawn(desk.settle_unresolved(tenant))),
             0..70 => self.start_chat(&desk, tenant).await,
             70..330 => self.propose(desk),
             330..410 => self.repeat(desk),
@@ -89,7 +92,10 @@ impl Episode {
             982..996 => desk.node.fuse.light(self.random.random_range(1..40)),
             // Everything stands still for a while, in the middle of whatever it is doing.
             _ => {
-                tokio::time::advance(Duration::from_secs(self.pick(&[5, 5, 20, 45, 70, 4000, 40_000]))).await
+                tokio::time::advance(Duration::from_secs(
+                    self.pick(&[5, 5, 20, 45, 70, 4000, 40_000, 90_000]),
+                ))
+                .await
             }
         }
     }
@@ -114,6 +120,18 @@ impl Episode {
         let arguments = json!({ "note": self.step, "payment": payment, "amount": if tool == "mail" { 0 } else { amount } });
         self.calls.push((chat.clone(), tool, arguments.clone()));
         self.send(desk, chat.run, tool, arguments);
+    }
+
+    fn call_model(&mut self, desk: Desk) {
+        let Some(Chat { run, .. }) = recent(&mut self.random, &self.chats) else { return };
+        let (prompt, limit) =
+            (self.pick(&[10, 2000, 20_000]), self.pick(&[None, Some(100), Some(3000), Some(30_000)]));
+        // Some come in bursts, which race for the same budgets.
+        for _ in 0..self.pick(&[1, 1, 1, 4]) {
+            let (desk, run, reader) =
+                (desk.clone(), run.clone(), self.pick(&[Reader::Plain, Reader::Stream, Reader::Leaving]));
+            tokio::spawn(async move { desk.call_model(&run, prompt, limit, reader).await });
+        }
     }
 
     fn repeat(&mut self, desk: Desk) {

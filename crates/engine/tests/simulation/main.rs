@@ -1,4 +1,4 @@
-//! The real engine on real SQLite, with a fake clock and faulty mock backends, checked against a separate model.
+//! The real engine on real SQLite, with a fake clock and faulty mock backends and provider, checked against a separate model.
 //!
 //! Everything runs on one thread from one seed, so a seed replays a failure exactly:
 //! `SIMULATION_SEED=17 SIMULATION_STEPS=1000 cargo test --test simulation random`.
@@ -10,6 +10,8 @@ mod episode;
 mod lifetimes;
 mod model;
 mod node;
+mod provider;
+mod spending;
 mod stage;
 mod world;
 
@@ -60,6 +62,15 @@ fn random_histories_keep_every_promise() {
         "denied: duplicate",
         "denied: paused",
         "denied: rule",
+        "denied: budget",
+        "model call refused: budget",
+        "output limit lowered",
+        "usage released",
+        "usage unresolved",
+        "usage settled by reply",
+        "usage settled by lookup",
+        "usage settled by admin",
+        "usage settled by deadline",
         "cancelled",
         "expired",
         "failed",

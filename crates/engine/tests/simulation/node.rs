@@ -1,4 +1,4 @@
-//! One gateway that can die at any point where it reads the clock or talks to a backend.
+//! One gateway that can die at any point where it reads the clock or talks to a backend or a provider.
 //!
 //! Every transaction begins by reading the clock, so those points fall between all commits and around all calls.
 
@@ -8,9 +8,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use async_trait::async_trait;
 use checkrein_core::audit::SigningKey;
 use checkrein_engine::backends::{Backends, Outgoing, Reply};
+use checkrein_engine::models::{Chunks, Errand, NoReply, Providers};
 use checkrein_engine::{Engine, Error, Ids, Parts};
 use checkrein_policy::Policy;
 use checkrein_store::{Options, Purpose, Store};
+use futures_util::{StreamExt, stream};
 
 use crate::world::SharedWorld;
 
@@ -46,6 +48,26 @@ impl Backends for Wire {
         tokio::time::sleep(delay.min(outgoing.timeout())).await;
         self.1.pass();
         if delay < outgoing.timeout() { reply } else { Reply::TimedOut }
+    }
+}
+
+#[async_trait]
+impl Providers for Wire {
+    async fn send(&self, errand: Errand<'_>) -> Result<http::Response<Chunks>, NoReply> {
+        self.1.pass();
+        let (delay, answer) = self.0.lock().receive_errand(&errand);
+        tokio::time::sleep(delay).await;
+        self.1.pass();
+        let fuse = self.1.clone();
+        let arrive = move |(pause, piece): (_, Result<String, _>)| {
+            let fuse = fuse.clone();
+            async move {
+                tokio::time::sleep(pause).await;
+                fuse.pass();
+                piece.map(Into::into)
+            }
+        };
+        Ok(answer?.map(|pieces| stream::iter(pieces).then(arrive).boxed()))
     }
 }
 
@@ -87,11 +109,12 @@ impl Node {
         // Not `Serve`: gateways that share one file stand in for those that share PostgreSQL.
         let store =
             Store::open(database, Options { purpose: Purpose::Set, clock, is_inline: true }).await.unwrap();
-        let backends = Arc::new(Wire(world.clone(), fuse.clone()));
+        let wire = Arc::new(Wire(world.clone(), fuse.clone()));
         let parts = Parts {
             store,
             policy: edition.policy(),
-            backends,
+            backends: wire.clone(),
+            providers: wire,
             signing_key: signing_key(),
             ids: Ids::from_seed(seed),
         };

@@ -1,9 +1,10 @@
-# What the simulated gateways run. `model.rs` states the same numbers again, on purpose.
+# What the simulated gateways run. `model.rs` and `provider.rs` state the same numbers again, on purpose.
 version: 1
 retention: 3h
 
 limits:
-  run: { tool_calls: 12, lifetime: 2h }
+  run: { tool_calls: 12, model_calls: 6, spend: 0.10 USD, lifetime: 2h }
+  tenant_day: { spend: 0.70 USD }
   approval_expires: 60s
 
 tenants:
@@ -25,6 +26,12 @@ backends:
     url: http://bank.invalid/{tenant}
     timeout: 2s
 
+providers:
+  mock: { type: openai, url: "http://provider.invalid/{tenant}", timeout: 5s, prices: none }
+
+models:
+  mock: { price: { input: 1 USD, output: 5 USD } }
+
 defaults:
   "*":
     description: ${DESCRIPTION}
@@ -43,6 +50,7 @@ defaults:
 tools:
   read:
     effect: read
+    price: 0.005 USD
     execute: { backend: cards, get: "/payments/{args.payment}", owner: customer }
   refund:
     exception: { name: small, when: args.amount <= 500, per_day: { count: 6, amount: 15 USD } }
@@ -53,4 +61,5 @@ tools:
     execute: { backend: bank, post: /wire }
     reconcile: { backend: bank, get: "/effects/{action.id}" }
   mail:
+    price: 0.01 USD
     execute: { backend: bank, post: /mail }

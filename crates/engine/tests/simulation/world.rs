@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::model::{Model, PAID, Write};
+use crate::provider::{Bills, Mishap};
 
 /// Within the backend's time-out of 2 s and as long again, which is what the gateway allows for.
 const LATEST_EFFECT_MILLIS: u64 = 3900;
@@ -68,7 +69,9 @@ pub struct World {
     pub script: VecDeque<Fault>,
     /// When each effect starts to show in lookups.
     shows_at: BTreeMap<ActionId, Timestamp>,
-    random: StdRng,
+    pub mishaps: VecDeque<Mishap>,
+    pub bills: Bills,
+    pub random: StdRng,
 }
 
 fn answer(status: u16, body: &Value) -> Reply {
@@ -82,15 +85,15 @@ pub fn owner_of(payment: u64) -> String {
 impl World {
     pub fn new(epoch: Timestamp, seed: u64) -> SharedWorld {
         let (time, random) = (Time { epoch, start: Instant::now() }, StdRng::seed_from_u64(seed));
-        let (model, script, shows_at) = Default::default();
-        Arc::new(Mutex::new(Self { time, model, is_stormy: false, script, shows_at, random }))
+        let (model, script, shows_at, mishaps, bills) = Default::default();
+        Arc::new(Mutex::new(Self { time, model, is_stormy: false, script, shows_at, mishaps, bills, random }))
     }
 
-    fn chance(&mut self, probability: f64) -> bool {
+    pub fn chance(&mut self, probability: f64) -> bool {
         self.is_stormy && self.random.random_bool(probability)
     }
 
-    fn millis(&mut self, range: std::ops::Range<u64>) -> Duration {
+    pub fn millis(&mut self, range: std::ops::Range<u64>) -> Duration {
         Duration::from_millis(self.random.random_range(range))
     }
 

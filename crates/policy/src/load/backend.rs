@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use checkrein_core::caps::{Cap, Period, Pool};
-use checkrein_core::{Name, TenantId, json};
+use checkrein_core::{Name, json};
 use http::{HeaderName, HeaderValue, Uri};
 
 use super::{TEN_YEARS, name_of, tool_list};
@@ -37,7 +37,7 @@ pub(super) fn load(key: &Node, node: &Node, tools: &[&str], report: &mut Report)
     let is_idempotent = fields.read("idempotent", report, Node::flag).unwrap_or(is_mock);
     let caps = fields.get("caps").map_or(&[][..], Node::one_or_many);
     Backend {
-        access: access(&fields, &blank, &name, timeout, report),
+        access: overlaid(&fields, &blank, report).sealed(&name, timeout),
         name,
         timeout,
         key_lifetime: is_idempotent.then(|| key_lifetime.unwrap_or(DEFAULT_KEY_LIFETIME)),
@@ -47,25 +47,15 @@ pub(super) fn load(key: &Node, node: &Node, tools: &[&str], report: &mut Report)
 }
 
 /// `base` with the `url` and `headers` of `fields` laid over it.
-pub(super) fn access(
-    fields: &Fields,
-    base: &Access,
-    name: &Name,
-    timeout: Duration,
-    report: &mut Report,
-) -> Access {
+pub(super) fn overlaid(fields: &Fields, base: &Access, report: &mut Report) -> Access {
     let mut access = Access { fixed: None, ..base.clone() };
     if let Some(url) = fields.read("url", report, url) {
         access.url = url;
     }
     for (key, value) in fields.named("headers", report) {
         if let Some((name, value)) = report.keep(header(key, value)) {
-            access.headers.retain(|(other, _)| *other != name);
-            access.headers.push((name, value));
+            access.set_header(name, value);
         }
-    }
-    if !access.names_tenant() {
-        access.fixed = Some(access.endpoint(name, timeout, &TenantId::DEFAULT));
     }
     access
 }
@@ -80,7 +70,7 @@ fn url(node: &Node) -> Result<String, Mistake> {
         .and_then(Uri::authority);
     match authority {
         Some(authority) if authority.as_str().contains('@') || text.contains(['?', '#']) => Err(node
-            .mistake("a backend's URL has no user, query or fragment")
+            .mistake("this URL can have no user, query or fragment")
             .help("put credentials in `headers`")),
         Some(authority) if !authority.host().is_empty() && !text.replace(TENANT, "").contains(['{', '}']) => {
             Ok(text.into())

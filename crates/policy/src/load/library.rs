@@ -11,9 +11,9 @@ use crate::expr::{Shape, Val};
 use crate::source::{Fields, Kind, Mistake, Node, Report};
 
 #[rustfmt::skip]
-const TOOL_KEYS: [&str; 16] = [
+const TOOL_KEYS: [&str; 17] = [
     "description", "effect", "arguments", "scope", "facts", "let", "rules", "amount", "resource", "once_per",
-    "repeatable", "approval", "exception", "execute", "reconcile", "identifies",
+    "repeatable", "approval", "exception", "execute", "reconcile", "identifies", "price",
 ];
 
 /// A name and its definition.

@@ -3,7 +3,9 @@
 mod backend;
 mod fact;
 mod library;
+mod price;
 mod profile;
+mod provider;
 mod request;
 mod scope;
 mod tool;
@@ -24,9 +26,9 @@ const DEFAULT_RETENTION: Duration = Duration::from_hours(30 * 24);
 const TEN_YEARS: Duration = Duration::from_hours(3650 * 24);
 
 #[rustfmt::skip]
-const KEYS: [&str; 12] = [
+const KEYS: [&str; 14] = [
     "version", "limits", "time_zone", "retention", "settings", "backends", "facts", "let", "rules", "defaults",
-    "tools", "tenants",
+    "tools", "tenants", "providers", "models",
 ];
 
 /// Compiles a policy. `path` is only for messages. The report beside a policy holds its warnings.
@@ -54,7 +56,7 @@ fn compile(root: &Node, report: &mut Report) -> Policy {
         "1" => Ok(()),
         _ => Err(node.mistake("this release reads policies of `version: 1`")),
     });
-    for key in ["tools", "facts", "let", "rules", "defaults", "settings"] {
+    for key in ["tools", "facts", "let", "rules", "defaults", "settings", "models"] {
         fields.get(key).into_iter().for_each(|node| refuse_credentials(node, report));
     }
     let tool_nodes = fields.named("tools", report);
@@ -63,6 +65,24 @@ fn compile(root: &Node, report: &mut Report) -> Policy {
     let backends: Vec<_> =
         backend_nodes.iter().map(|(key, node)| backend::load(key, node, &tool_names, report)).collect();
     let base = profile::base(&fields, report);
+    let providers: Vec<_> = fields
+        .named("providers", report)
+        .iter()
+        .map(|(key, node)| provider::load(key, node, report))
+        .collect();
+    let (mut models, mut overrides) = (BTreeMap::new(), BTreeMap::new());
+    for (key, node) in fields.named("models", report) {
+        let Some((provider, model, listed)) = provider::model(key, node, &providers, report) else {
+            continue;
+        };
+        // Of several spellings, the list's own stands for the rest.
+        if let Some(listed) = listed
+            .filter(|listed| *listed == model.name || !overrides.contains_key(&(provider, listed.clone())))
+        {
+            overrides.insert((provider, listed), model.name.clone());
+        }
+        models.insert(model.name.clone(), (provider, model));
+    }
 
     let library = Library::read(&fields, &tool_names, &backends, &base.settings, report);
     let mut parsed = Parsed::default();
@@ -79,19 +99,22 @@ fn compile(root: &Node, report: &mut Report) -> Policy {
 
     let mut tenants = std::collections::HashMap::new();
     for (key, node) in fields.named("tenants", report) {
-        let profile = profile::tenant(node, &base, &backends, &tool_names, report);
+        let profile = profile::tenant(node, &base, &backends, &providers, &tool_names, report);
         tenants.extend(report.keep(key.parsed()).map(|id| (id, profile)));
     }
     Policy {
         // Of the values and not the text, so comments and line endings make no new version. Addresses and
         // credentials from the environment are left out: they are secret, or differ between gateways.
-        version: Digest::of(root.to_json_hiding(&["url", "headers"]).to_string().as_bytes()).into(),
+        version: Digest::of(root.to_json_hiding(&["url", "headers", "key"]).to_string().as_bytes()).into(),
         retention: fields
             .read("retention", report, |node| node.duration(TEN_YEARS))
             .unwrap_or(DEFAULT_RETENTION),
         reads_history: tools.values().any(crate::Tool::reads_history),
         tools,
         backends,
+        providers,
+        models,
+        overrides,
         base,
         tenants,
     }

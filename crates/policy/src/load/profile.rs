@@ -2,17 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use checkrein_core::json::MAX_SAFE_INTEGER;
+use checkrein_core::metering::Budget;
 use checkrein_core::{Limits, Zone};
 
-use super::{TEN_YEARS, backend, tool_list};
+use super::{TEN_YEARS, backend, provider, tool_list};
 use crate::Profile;
 use crate::backend::Backend;
 use crate::expr::Val;
+use crate::provider::Provider;
 use crate::source::{Fields, Mistake, Node, Report};
 
 const MOST_RETRIES: u32 = 20;
+const LONGEST_BUDGET_WAIT: Duration = Duration::from_mins(10);
 
 pub(super) fn base(fields: &Fields, report: &mut Report) -> Profile {
     let settings =
@@ -24,6 +28,7 @@ pub(super) fn base(fields: &Fields, report: &mut Report) -> Profile {
         settings,
         tools: None,
         access: BTreeMap::new(),
+        provider_access: BTreeMap::new(),
     };
     overridden(defaults, fields, report)
 }
@@ -32,10 +37,11 @@ pub(super) fn tenant(
     node: &Node,
     base: &Profile,
     backends: &[Backend],
+    providers: &[Provider],
     tools: &[&str],
     report: &mut Report,
 ) -> Profile {
-    let fields = node.fields(&["limits", "time_zone", "settings", "tools", "backends"], report);
+    let fields = node.fields(&["limits", "time_zone", "settings", "tools", "backends", "providers"], report);
     let mut profile = overridden(base.clone(), &fields, report);
     profile.tools =
         fields.read("tools", report, |node| tool_list(node, tools)).map(|tools| tools.into_iter().collect());
@@ -46,7 +52,7 @@ pub(super) fn tenant(
     for (key, node) in fields.named("backends", report) {
         let Some(index) = report.keep(find_backend(key, backends)) else { continue };
         let (own, shared) = (node.fields(&["url", "headers"], report), &backends[index]);
-        let access = backend::access(&own, &shared.access, &shared.name, shared.timeout, report);
+        let access = backend::overlaid(&own, &shared.access, report).sealed(&shared.name, shared.timeout);
         // An entry that changes nothing would let the tenant in on the shared credential.
         if (&access.url, &access.headers) == (&shared.access.url, &shared.access.headers) {
             let help =
@@ -54,6 +60,12 @@ pub(super) fn tenant(
             report.error(key.mistake("this gives the tenant no `url` or `headers` of its own").help(help));
         }
         profile.access.insert(index, access);
+    }
+    for (key, node) in fields.named("providers", report) {
+        let Some(index) = report.keep(provider::find(key, providers)) else { continue };
+        let (own, shared) = (node.fields(&["url", "key", "headers"], report), &providers[index]);
+        let about = (&shared.tariff.provider, shared.vendor, shared.timeout);
+        profile.provider_access.insert(index, provider::access(&own, &shared.access, about, report));
     }
     profile
 }
@@ -96,19 +108,29 @@ fn overridden(profile: Profile, fields: &Fields, report: &mut Report) -> Profile
 }
 
 fn limits(base: Limits, fields: &Fields, report: &mut Report) -> Limits {
-    let all =
-        fields.section("limits", &["run", "tenant_day", "retries", "approval_expires", "pending"], report);
+    let others = ["budget_wait", "retries", "approval_expires", "pending"];
+    let keys: Vec<_> = Budget::ALL.iter().map(|budget| budget.as_str()).chain(others).collect();
+    let all = fields.section("limits", &keys, report);
     let run = all.section("run", &["model_calls", "tool_calls", "active_time", "spend", "lifetime"], report);
-    let day = all.section("tenant_day", &["spend"], report);
+    let budgets = Budget::ALL.iter().fold(base.budgets, |budgets, &budget| {
+        let own = if budget == Budget::Run {
+            run.clone()
+        } else {
+            all.section(budget.as_str(), &["spend"], report)
+        };
+        own.read("spend", report, Node::microdollars).map_or(budgets, |micros| budgets.with(budget, micros))
+    });
     let count = |node: &Node| node.count(0..=MAX_SAFE_INTEGER);
     let duration = |node: &Node| node.duration(TEN_YEARS);
     Limits {
         model_calls: run.read("model_calls", report, count).unwrap_or(base.model_calls),
         tool_calls: run.read("tool_calls", report, count).unwrap_or(base.tool_calls),
         active_time: run.read("active_time", report, duration).unwrap_or(base.active_time),
-        run_spend_micros: run.read("spend", report, Node::microdollars).unwrap_or(base.run_spend_micros),
         run_lifetime: run.read("lifetime", report, duration).unwrap_or(base.run_lifetime),
-        day_spend_micros: day.read("spend", report, Node::microdollars).unwrap_or(base.day_spend_micros),
+        budgets,
+        budget_wait: all
+            .read("budget_wait", report, |node| node.duration(LONGEST_BUDGET_WAIT))
+            .unwrap_or(base.budget_wait),
         retries: all.read("retries", report, |node| node.count(0..=MOST_RETRIES)).unwrap_or(base.retries),
         approval_expires: all.read("approval_expires", report, duration).unwrap_or(base.approval_expires),
         pending: all.read("pending", report, count).unwrap_or(base.pending),

@@ -63,6 +63,7 @@ pub(super) fn load(
         is_tenant_wide: fields
             .read("scope", report, |node| node.keyword("scope", &["tenant"], |word| word))
             .is_some(),
+        price: fields.read("price", report, Node::microdollars).filter(|price| *price > 0),
         is_repeatable: fields.read("repeatable", report, Node::flag).unwrap_or(false),
         description: fields.read("description", report, Node::text).unwrap_or_default().trim().into(),
         result_owner: execute_fields.read("owner", report, |node| field_path(node, &Shape::Any)),

@@ -48,7 +48,9 @@ impl Node {
         let (figure, currency) = self.figure_and_currency()?;
         let micros = figure.checked_mul(Decimal::from(1_000_000)).filter(|micros| micros.is_integer());
         let micros = micros.and_then(|micros| micros.to_u64()).filter(|_| currency.code() == "USD");
-        micros.ok_or_else(|| self.mistake("a budget is in USD, not negative, with at most six decimals"))
+        micros.ok_or_else(|| {
+            self.mistake("a budget or a price is in USD, not negative, with at most six decimals")
+        })
     }
 
     pub fn duration(&self, longest: Duration) -> Result<Duration, Mistake> {

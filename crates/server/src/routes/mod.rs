@@ -1,7 +1,9 @@
 mod actions;
 mod admin;
 mod health;
+mod models;
 mod runs;
+mod usage;
 
 use std::sync::Arc;
 
@@ -19,6 +21,13 @@ type Gateway = State<Arc<Engine>>;
 type Answer<T> = Result<Json<T>, Problem>;
 
 pub(crate) fn all() -> Routes {
-    let parts = [runs::routes(), actions::routes(), admin::routes(), health::routes()];
+    let parts = [
+        runs::routes(),
+        actions::routes(),
+        models::routes(),
+        usage::routes(),
+        admin::routes(),
+        health::routes(),
+    ];
     parts.into_iter().fold(Routes::with_openapi(Base::openapi()), Routes::merge)
 }

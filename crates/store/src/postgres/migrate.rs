@@ -5,7 +5,10 @@ use tokio_postgres::Client;
 use super::connect::Link;
 use crate::{Error, Purpose};
 
-const MIGRATIONS: [&str; 1] = [include_str!("../../migrations/postgres/0001_ledger.sql")];
+const MIGRATIONS: [&str; 2] = [
+    include_str!("../../migrations/postgres/0001_ledger.sql"),
+    include_str!("../../migrations/postgres/0002_usage.sql"),
+];
 const OLDEST_SERVER: i32 = 150_000;
 const PATIENCE: Duration = Duration::from_mins(10);
 /// Gateways that start together take turns. The number is "CKRN".

@@ -12,7 +12,7 @@ use crate::{Error, Purpose};
 
 const PATIENCE: Duration = Duration::from_mins(1);
 /// These hold no customer's text, and no hash of a key.
-const READABLE: [&str; 4] = ["agent_runs", "agent_actions", "agent_approvals", "agent_events"];
+const READABLE: [&str; 5] = ["agent_runs", "agent_actions", "agent_approvals", "agent_usage", "agent_events"];
 
 pub enum Grant {
     /// Runs a gateway without owning the tables, so it can neither change events nor give itself the right to.

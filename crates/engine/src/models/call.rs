@@ -1,0 +1,218 @@
+//! The one function that every model call goes through.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use checkrein_core::activation::Activation;
+use checkrein_core::ledger::Key;
+use checkrein_core::metering::{self, Ending, ModelCall, Reservation, Reserved};
+use checkrein_core::run::{self, NewRun, Run};
+use checkrein_core::{Digest, UsageId};
+use checkrein_dialects::{Quote, Request, Vendor};
+use checkrein_policy::{Policy, Route};
+use http::{HeaderMap, HeaderName, HeaderValue, Response};
+use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::hold::Hold;
+use super::relay::{self, Incoming, Outlet};
+use super::{Errand, ModelError, ModelReply, ModelRequest, NoReply, ReplyBody};
+use crate::auth::RunContext;
+use crate::backends::request_id;
+use crate::{Caller, Engine, Error};
+
+const USAGE_HEADER: HeaderName = HeaderName::from_static("x-checkrein-usage");
+const LIMIT_HEADER: HeaderName = HeaderName::from_static("x-checkrein-output-limit");
+const ANTHROPIC_VERSION: HeaderName = HeaderName::from_static("anthropic-version");
+/// How often the first call in a line asks again. Settlements on other gateways announce themselves no other way.
+const BUDGET_POLL: Duration = Duration::from_millis(20);
+
+type Answer = oneshot::Sender<Result<ModelReply, ModelError>>;
+
+struct Call {
+    run: Arc<RunContext>,
+    /// The run, if it starts with this call.
+    starts: Option<Box<NewRun>>,
+    request: ModelRequest,
+}
+
+impl ModelRequest {
+    pub(super) fn path(&self, path: &str) -> String {
+        [path, if self.is_beta { "?beta=true" } else { "" }].concat()
+    }
+
+    /// Nothing else passes: a header such as `OpenAI-Project` would let the agent choose who is billed.
+    pub(super) fn passed_headers(&self) -> HeaderMap {
+        let mut passed = HeaderMap::new();
+        let names: &[_] = match self.dialect.vendor() {
+            Vendor::OpenAi => &["openai-beta"],
+            Vendor::Anthropic => &["anthropic-version", "anthropic-beta"],
+        };
+        for name in names {
+            self.headers.get_all(*name).iter().for_each(|value| _ = passed.append(*name, value.clone()));
+        }
+        if self.dialect.vendor() == Vendor::Anthropic {
+            passed.entry(ANTHROPIC_VERSION).or_insert(HeaderValue::from_static("2023-06-01"));
+        }
+        passed
+    }
+}
+
+impl Engine {
+    /// Reserves the most that the request can cost, forwards it, and settles. A stream is returned with its head.
+    pub async fn call_model(
+        self: &Arc<Self>,
+        caller: Caller,
+        request: ModelRequest,
+    ) -> Result<ModelReply, ModelError> {
+        self.check_running()?;
+        let (run, starts) = self.run_for(caller, request.run_name.as_deref()).await?;
+        let (engine, (answer, answered)) = (self.clone(), oneshot::channel());
+        // A task of its own, which neither a client that hangs up nor the end of this function stops.
+        self.tasks.spawn(async move { engine.carry_call(Call { run, starts, request }, answer).await });
+        answered.await.map_err(|_| Error::Store(checkrein_store::Error::Panicked))?
+    }
+
+    async fn carry_call(self: &Arc<Self>, call: Call, answer: Answer) {
+        loop {
+            let policy = self.policy();
+            match self.admit(&policy, &call, &answer).await {
+                Ok((route, quote, reservation)) => {
+                    let mut hold = Hold::new(self, &call.run.tenant, reservation);
+                    let endpoint = policy.endpoint_for(&call.run.tenant, route);
+                    return self.forward(call.request, (route, &endpoint, &quote), &mut hold, answer).await;
+                }
+                Err(ModelError::Gateway(error)) if self.can_retry_under_new_policy(&error, &policy).await => {
+                }
+                Err(error) => return drop(answer.send(Err(error))),
+            }
+        }
+    }
+
+    async fn admit<'p>(
+        &self,
+        policy: &'p Policy,
+        call: &Call,
+        answer: &Answer,
+    ) -> Result<(Route<'p>, Quote, Reservation), ModelError> {
+        let (route, quote) = {
+            let request = Request::parse(call.request.dialect, &call.request.body)?;
+            let route = policy.route(call.request.dialect.vendor(), request.model())?;
+            (route, request.quote(route.model, route.tariff)?)
+        };
+        let deadline = Instant::now() + policy.profile(&call.run.tenant).limits.budget_wait;
+        let mut turn: Option<(String, Option<OwnedMutexGuard<()>>)> = None;
+        loop {
+            let queue =
+                match self.try_reserve(policy, call, (route, &quote), Instant::now() < deadline).await? {
+                    Reserved::Granted(reservation) => return Ok((route, quote, reservation)),
+                    Reserved::Refused(denial) => return Err(ModelError::Denied(denial)),
+                    Reserved::Busy(queue) => queue,
+                };
+            turn.take_if(|(other, _)| *other != queue);
+            if turn.is_some() {
+                sleep_until(deadline.min(Instant::now() + BUDGET_POLL)).await;
+            } else {
+                // Only the first in line asks, so that a crowd at an empty budget does not swamp the writer.
+                let name = Digest::of_parts(&[call.run.tenant.as_str(), &queue]);
+                let line =
+                    self.lines.get_or_insert_with(&name, || Ok::<_, Error>(Arc::<Mutex<()>>::default()))?;
+                turn = Some((queue, timeout_at(deadline, line.lock_owned()).await.ok()));
+            }
+            self.check_running()?;
+            if answer.is_closed() {
+                return Err(Error::Unavailable("the client has left".into()).into());
+            }
+        }
+    }
+
+    async fn try_reserve(
+        &self,
+        policy: &Policy,
+        Call { run, starts, .. }: &Call,
+        (route, quote): (Route<'_>, &Quote),
+        may_wait: bool,
+    ) -> Result<Reserved, Error> {
+        let (now, terms, starts) = (self.store.now(), policy.bare_terms(&run.tenant), starts.clone());
+        let call = ModelCall {
+            id: self.ids.next(now, UsageId::new),
+            run: run.id,
+            model: route.model.name.clone(),
+            provider: route.tariff.provider.clone(),
+            ceiling: quote.ceiling,
+            output: quote.output,
+        };
+        let needs = vec![
+            Key::Run(run.id),
+            Key::Activation(Activation::ID),
+            metering::tenant_day_key(now.day(&terms.zone)),
+        ];
+        let reserved = self.store.write(&run.tenant, needs, move |txn| {
+            if let Some(new) = &starts
+                && txn.find::<Run>(&new.id)?.is_none()
+            {
+                run::start(txn, new)?;
+            }
+            metering::reserve(txn, &call, &terms, may_wait)
+        });
+        Ok(reserved.await?)
+    }
+
+    async fn forward(
+        &self,
+        mut request: ModelRequest,
+        (route, endpoint, quote): (Route<'_>, &checkrein_policy::Endpoint, &Quote),
+        hold: &mut Hold<'_>,
+        answer: Answer,
+    ) {
+        let (dialect, limit, id) = (request.dialect, hold.reservation.output_limit(), hold.reservation.id());
+        let respond = |mut reply: ModelReply| {
+            reply.headers_mut().extend(HeaderValue::try_from(id.to_string()).map(|id| (USAGE_HEADER, id)));
+            reply.headers_mut().extend(quote.changes_limit(limit).then(|| (LIMIT_HEADER, limit.into())));
+            // The client may have left, which changes nothing that is owed.
+            drop(answer.send(Ok(reply)));
+        };
+        let sent = match quote.body(std::mem::take(&mut request.body), limit) {
+            Ok(body) => {
+                let errand = Errand::paid(
+                    endpoint,
+                    request.path(dialect.path()),
+                    request.passed_headers(),
+                    body,
+                    &hold.reservation,
+                );
+                hold.during(self.providers.send(errand)).await
+            }
+            Err(_) => Err(NoReply::NeverConnected),
+        };
+        request.room.shrink();
+        let (head, mut incoming) = match sent {
+            Ok(response) => Incoming::of(response, endpoint),
+            Err(cause) => {
+                hold.end(relay::ending_without_reply(cause)).await;
+                return respond(relay::no_reply(dialect, cause));
+            }
+        };
+        (hold.trace.http_status, hold.trace.request_id) =
+            (Some(head.status.as_u16()), request_id(&head.headers, &[]));
+
+        let mut meter = quote.meter(route.model, hold.reservation.micros());
+        if head.status.is_success() && relay::is_stream(&head.headers) {
+            let (outlet, relayed) = Outlet::new();
+            respond(Response::from_parts(head, ReplyBody::Stream(relayed)));
+            return relay::pump(dialect, (incoming, outlet), meter, hold, &mut request.room).await;
+        }
+        let body = hold.during(incoming.whole()).await;
+        let bytes = body.as_deref().unwrap_or_default();
+        let ending = if head.status.is_success() {
+            meter.whole(bytes);
+            meter.ending()
+        } else if relay::may_hide_a_reply(head.status, bytes) {
+            Ending::Lost { reply_id: None }
+        } else {
+            Ending::Free
+        };
+        hold.end(ending).await;
+        respond(relay::whole_reply(dialect, head, body));
+    }
+}
