@@ -8,6 +8,7 @@ import subprocess
 import uuid
 from pathlib import Path
 
+from measure import Sample
 from rig import program
 
 TABLES = """
@@ -44,8 +45,8 @@ class Baseline:
         psql(self.url, TABLES.format(runs=runs))
         self.script.write_text(CALL.format(runs=runs))
 
-    def rate(self, connections: int, seconds: int) -> float:
+    def __call__(self, connections: int, seconds: int) -> Sample:
         words = [program("pgbench"), "--no-vacuum", f"--client={connections}", f"--time={seconds}"]
         words += [f"--file={self.script}", self.url]
         report = subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout
-        return float(re.findall(r"^tps = ([\d.]+)", report, re.MULTILINE)[0])
+        return {"rate": float(re.findall(r"^tps = ([\d.]+)", report, re.MULTILINE)[0])}

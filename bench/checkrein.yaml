@@ -2,12 +2,22 @@
 version: 1
 
 limits:
-  run: { tool_calls: 1_000_000_000, active_time: 24h }
+  run: { tool_calls: 1_000_000_000, model_calls: 1_000_000_000, spend: 1000000 USD, active_time: 24h }
+  tenant_day: { spend: 100000000 USD }
+
+# The mock does not look into a request, so its two answers have an address each.
+providers:
+  plain: { type: openai, url: "${MOCK_URL}/plain/v1", key: benchmark-credential }
+  streamed: { type: openai, url: "${MOCK_URL}/streamed/v1", key: benchmark-credential }
+
+models:
+  plain: { provider: plain, price: { input: 1 USD, output: 5 USD } }
+  streamed: { provider: streamed, price: { input: 1 USD, output: 5 USD } }
 
 backends:
   shop:
     type: http
-    url: ${SHOP_URL}
+    url: ${MOCK_URL}
     headers:
       Authorization: Bearer benchmark-credential
     idempotent: true

@@ -1,5 +1,5 @@
--- wrk script. Arguments: the kind of work, a prefix that makes ids unique, and a file of credentials
--- whose first line is the approver's key and whose other lines are run tokens.
+-- wrk script. Arguments: a prefix that makes ids unique, a file of credentials whose first line is the approver's key
+-- and whose other lines are run tokens, the kind of work and, for a model call, a file with its body.
 local prefix, approver
 local tokens, follow_ups, threads, sent = {}, {}, {}, 0
 kind, completed, wrong = nil, 0, 0
@@ -17,6 +17,15 @@ local calls = {
 
 local function call(number)
   return http("POST", "/v1/actions", tokens[number % #tokens + 1], calls[kind]:format(prefix .. "-" .. number))
+end
+
+local function in_turn(count, make)
+  local prepared = {}
+  for number = 1, count do prepared[number] = make(number) end
+  return function()
+    sent = sent + 1
+    return prepared[sent % count + 1]
+  end
 end
 
 local function next_step_of_a_cycle()
@@ -45,21 +54,17 @@ end
 -- wrk shares the cores with what it measures. So where a request does not depend on an answer, requests are made
 -- beforehand and only the status is read; the ledger then shows what the answers were.
 function init(args)
-  kind, prefix = args[1], args[2]
-  for line in io.lines(args[3]) do
+  prefix, kind = args[1], args[3]
+  for line in io.lines(args[2]) do
     if approver then table.insert(tokens, line) else approver = line end
   end
   if kind == "cycle" then
     request, response = next_step_of_a_cycle, follow_a_cycle
-  elseif kind == "proxy" then
-    wrk.path = "/tenants/bench/payments/1"
-  else
-    local prepared = {}
-    for number = 1, 8 * #tokens do prepared[number] = call(number) end
-    request = function()
-      sent = sent + 1
-      return prepared[sent % #prepared + 1]
-    end
+  elseif kind == "model" then
+    local body = assert(io.open(args[4], "rb")):read("*a")
+    request = in_turn(#tokens, function(number) return http("POST", wrk.path, tokens[number], body) end)
+  elseif calls[kind] then
+    request = in_turn(8 * #tokens, call)
   end
 end
 

@@ -1,43 +1,43 @@
-"""The processes of a benchmark, all on loopback: a mock shop, nginx as a plain proxy, and a gateway."""
+"""The processes of a benchmark, all on loopback: a mock, nginx as a plain proxy, and a gateway."""
 
 import http.client
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 HERE = Path(__file__).resolve().parent
-BINARY = os.environ.get("CHECKREIN", str(HERE.parent / "target/release/checkrein"))
+TARGET = HERE.parent / "target"
+BINARY = os.environ.get("CHECKREIN", str(TARGET / "release/checkrein"))
 TENANT = "bench"
 
+# A body is either held in memory or refused: none goes to a file.
 NGINX = """
-daemon off; master_process off; pid {name}.pid; error_log stderr;
+{modules}
+daemon off; master_process off; pid {name}.pid; error_log stderr warn;
 events {{ worker_connections 4096; }}
 http {{
     access_log off; keepalive_requests 100000000; default_type application/json;
+    client_max_body_size 1m; client_body_buffer_size 2m; proxy_max_temp_file_size 0;
     client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
-    {body}
+    {upstream}
+    server {{
+        listen 127.0.0.1:{port};
+        location = /readyz {{ return 200; }}
+        {locations}
+    }}
 }}
 """
-SHOP = """server {{
-    listen 127.0.0.1:{port};
-    location ~ /payments/(.+)$ {{
-        return 200 '{{"id":"$1","customer_id":"customer-1","amount_minor":4900,"refunded_minor":0}}';
-    }}
-    location / {{ return 200 '{{"status":"accepted"}}'; }}
-}}"""
-PROXY = """upstream shop {{ server 127.0.0.1:{shop}; keepalive 128; keepalive_requests 100000000; }}
-server {{
-    listen 127.0.0.1:{port};
-    location / {{ proxy_pass http://shop; proxy_http_version 1.1; proxy_set_header Connection ""; }}
-}}"""
+UPSTREAM = "upstream mock {{ server 127.0.0.1:{port}; keepalive 128; keepalive_requests 100000000; }}"
+PROXY = 'location / { proxy_pass http://mock; proxy_http_version 1.1; proxy_set_header Connection ""; }'
 
 
 def program(name: str) -> str:
@@ -51,62 +51,100 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def call(port: int, method: str, path: str, credential: str = "", body: object = None) -> Any:
+def call(port: int, method: str, path: str, credential: str = "", body: bytes | None = None) -> str:
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
     try:
-        payload = None if body is None else json.dumps(body)
-        connection.request(method, path, payload, {"Authorization": f"Bearer {credential}"})
+        headers = {"Authorization": f"Bearer {credential}", "Content-Type": "application/json"}
+        connection.request(method, path, body, headers)
         response = connection.getresponse()
+        text = response.read().decode()
         if response.status != 200:
-            raise ConnectionError(f"{method} {path} answered {response.status}")
-        return json.load(response)
+            raise ConnectionError(f"{method} {path} answered {response.status}: {text[:500]}")
+        return text
     finally:
         connection.close()
+
+
+def ready(port: int) -> int:
+    call(port, "GET", "/readyz")
+    return port
 
 
 def checkrein(*words: str) -> str:
     return subprocess.run([BINARY, *words], check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
 
 
-class Rig(ExitStack):
-    def __init__(self, folder: Path) -> None:
-        super().__init__()
-        self.folder = folder
+def nginx_module(name: str) -> str:
+    build = subprocess.run([program("nginx"), "-V"], check=True, capture_output=True, text=True).stderr
+    folder = re.search(r"--modules-path=(\S+)", build)
+    return f"{folder[1] if folder else 'modules'}/ngx_http_{name}_module.so"
 
-    def start(self, words: Sequence[str], port: int, ready: str, **environment: str) -> None:
-        """Starts a server and waits until it answers."""
-        log = self.folder / f"{port}.log"
+
+@dataclass(frozen=True)
+class Server:
+    pid: int
+    port: int
+
+    def url(self, path: str = "") -> str:
+        return f"http://127.0.0.1:{self.port}{path}"
+
+    def peak_mib(self) -> float:
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(re.findall(r"^VmHWM:\s+(\d+) kB", status, re.MULTILINE)[0]) / 1024
+
+
+@dataclass(frozen=True)
+class Credentials:
+    tokens: list[str]
+    file: Path  # An approver's key and then the tokens, one a line.
+
+
+class Rig(ExitStack):
+    def __init__(self, folder: Path, database: str, runs: int) -> None:
+        super().__init__()
+        self.folder, self.database, self.runs = folder, database, runs
+
+    def start(self, name: str, words: Sequence[str], probe: Callable[[], int], **environment: str) -> Server:
+        """Starts a server and waits until `probe` gives its port in place of an OSError."""
+        log = self.folder / f"{name}.log"
         with log.open("w") as stream:
-            process = subprocess.Popen(words, cwd=self.folder, env=os.environ | environment, stderr=stream)
+            process = subprocess.Popen(
+                words, cwd=self.folder, env=os.environ | environment, stdout=stream, stderr=stream
+            )
         self.callback(process.wait)
         self.callback(process.terminate)
-        for _ in range(300):
+        deadline = time.monotonic() + 30
+        while process.poll() is None and time.monotonic() < deadline:
             try:
-                call(port, "GET", ready)
-                return
+                return Server(process.pid, probe())
             except OSError:
                 time.sleep(0.05)
-        sys.exit(f"{words[0]} did not start:\n{log.read_text()}")
+        sys.exit(f"{name} did not start:\n{log.read_text()}")
 
-    def nginx(self, name: str, template: str, **values: int) -> int:
+    def nginx(self, name: str, locations: str, upstream: str = "", modules: Sequence[str] = ()) -> Server:
         port, config = free_port(), self.folder / f"{name}.conf"
-        config.write_text(NGINX.format(name=name, body=template.format(port=port, **values)))
-        self.start([program("nginx"), "-e", "stderr", "-p", str(self.folder), "-c", str(config)], port, "/")
-        return port
+        loads = "".join(f"load_module {nginx_module(module)};" for module in modules)
+        config.write_text(
+            NGINX.format(name=name, port=port, locations=locations, upstream=upstream, modules=loads)
+        )
+        words = [program("nginx"), "-e", "stderr", "-p", str(self.folder), "-c", str(config)]
+        return self.start(name, words, lambda: ready(port))
 
-    def gateway(self, database: str, shop: int) -> int:
+    def proxy(self, mock: Server) -> Server:
+        return self.nginx("proxy", PROXY, UPSTREAM.format(port=mock.port))
+
+    def gateway(self, mock: Server) -> Server:
         port, policy = free_port(), str(HERE / "checkrein.yaml")
-        words = [BINARY, "serve", "--policy", policy, "--db", database, "--listen", f"127.0.0.1:{port}"]
-        self.start(words, port, "/readyz", SHOP_URL=f"http://127.0.0.1:{shop}")
-        return port
+        words = [BINARY, "serve", "--policy", policy, "--db", self.database, "--listen", f"127.0.0.1:{port}"]
+        return self.start("checkrein", words, lambda: ready(port), MOCK_URL=mock.url())
 
-    def credentials(self, database: str, port: int, runs: int) -> Path:
-        """A file with an approver's key and then a token for each run."""
-        create = ["keys", "create", "--db", database, "--tenant", TENANT]
+    def credentials(self, gateway: Server) -> Credentials:
+        create = ["keys", "create", "--db", self.database, "--tenant", TENANT]
         app, approver = (checkrein(*create, "--user", role, "--role", role) for role in ("app", "finance"))
+        run = b'{"subject":"customer-1"}'
         tokens = [
-            call(port, "POST", "/v1/runs", app, {"subject": "customer-1"})["token"] for _ in range(runs)
+            json.loads(call(gateway.port, "POST", "/v1/runs", app, run))["token"] for _ in range(self.runs)
         ]
         path = self.folder / "credentials"
         path.write_text("\n".join([approver, *tokens]) + "\n")
-        return path
+        return Credentials(tokens, path)
