@@ -10,7 +10,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import Gateway, Shop, Tenant, deployment, shop_policy  # noqa: E402
+from harness import PROVIDER_KEY, Gateway, Provider, Shop, Tenant, deployment, shop_policy  # noqa: E402
 
 
 def pytest_configure(config):
@@ -43,6 +43,15 @@ def gateway(tmp_path, shop):
         gateway.kill()
         print(gateway.log())
         assert "panicked" not in gateway.log()
+
+
+@pytest.fixture
+def provider(gateway, policy):
+    """Adds a mock model provider to `policy`, so it must come before `acme`: name it in `pytestmark`."""
+    with Provider() as provider:
+        gateway.environment["PROVIDER_KEY"] = PROVIDER_KEY
+        policy |= provider.policy()
+        yield provider
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Clients of the HTTP API."""
 
 import json
+import select
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +11,11 @@ from urllib.parse import urlencode
 from .waiting import PATIENCE, until
 
 ENDED = {"succeeded", "failed", "denied", "rejected", "expired", "cancelled"}
+
+# A model protocol goes by its route.
+PROTOCOLS = CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
+MODELS = {CHAT: "mock-gpt", RESPONSES: "mock-gpt", MESSAGES: "mock-claude"}
+LIMIT_FIELDS = {CHAT: "max_completion_tokens", RESPONSES: "max_output_tokens", MESSAGES: "max_tokens"}
 
 
 @dataclass
@@ -23,13 +29,75 @@ class Response:
         return json.loads(self.text)
 
 
+class Exchange:
+    """A request that was sent on its own connection. Bytes go as they are, anything else as JSON."""
+
+    def __init__(self, port, method, path, body=None, headers=None):
+        payload = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        self._connection = HTTPConnection("127.0.0.1", port, timeout=PATIENCE)
+        self._begun, self._read = None, b""
+        self._connection.request(
+            method, path, payload, {"Content-Type": "application/json"} | (headers or {})
+        )
+
+    @property
+    def _response(self):
+        # Not a cached_property, whose lock in Python 3.11 would make all threads wait for one answer.
+        self._begun = self._begun or self._connection.getresponse()
+        return self._begun
+
+    @property
+    def headers(self):
+        return self._response.headers
+
+    def has_answer(self):
+        return bool(select.select([self._connection.sock], [], [], 0)[0])
+
+    def read_to(self, text):
+        """Reads no more of a stream than it takes to see `text`."""
+        while text.encode() not in self._read:
+            more = self._response.read1()
+            assert more, f"it ended without {text!r}: {self._read}"
+            self._read += more
+
+    def finish(self):
+        with closing(self._connection):
+            return Response(
+                self._response.status, self.headers, (self._read + self._response.read()).decode()
+            )
+
+    def hang_up(self):
+        self._connection.close()
+
+
 def exchange(port, method, path, body=None, headers=None):
-    """One request on its own connection. Bytes are sent as they are, anything else as JSON."""
-    payload = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
-    with closing(HTTPConnection("127.0.0.1", port, timeout=PATIENCE)) as connection:
-        connection.request(method, path, payload, {"Content-Type": "application/json"} | (headers or {}))
-        response = connection.getresponse()
-        return Response(response.status, response.headers, response.read().decode())
+    return Exchange(port, method, path, body, headers).finish()
+
+
+def model_request(protocol, content="Hello", limit=2000, **fields):
+    """The body of a model call with one message. With `limit=None` it has no output limit."""
+    turns = {"input" if protocol == RESPONSES else "messages": [{"role": "user", "content": content}]}
+    return {"model": MODELS[protocol]} | turns | ({LIMIT_FIELDS[protocol]: limit} if limit else {}) | fields
+
+
+def refusal(protocol, response):
+    """The status and code of what must be the gateway's own error, in the shape of the route's provider."""
+    assert response.status >= 400, response.text
+    assert response.headers["Content-Type"].startswith("application/json"), response.text
+    error = response.json["error"]
+    assert error["message"] and error["type"]
+    if protocol == MESSAGES:
+        assert response.json["type"] == "error"
+    else:
+        assert (response.json.keys(), "param" in error) == ({"error"}, True)
+    if response.status < 500:
+        assert (response.headers["x-should-retry"], response.headers["X-Checkrein-Usage"]) == ("false", None)
+    return response.status, error["code"]
+
+
+def answered(protocol, response):
+    """A model call's answer in a word: `ok`, or the code of its refusal."""
+    return "ok" if response.status == 200 else refusal(protocol, response)[1]
 
 
 def problem(response):
@@ -55,6 +123,14 @@ class Client:
 
     def send(self, method, path, body=None):
         return exchange(self.gateway.port(), method, path, body, self.headers)
+
+    def begin(self, protocol=CHAT, *content, **fields):
+        """Sends a model call, made by `model_request`, and does not wait for its answer."""
+        body = model_request(protocol, *content, **fields)
+        return Exchange(self.gateway.port(), "POST", protocol, body, self.headers)
+
+    def ask(self, protocol=CHAT, *content, **fields):
+        return self.begin(protocol, *content, **fields).finish()
 
     def ok(self, method, path, body=None):
         response = self.send(method, path, body)
@@ -117,6 +193,11 @@ class Tenant:
     def approver(self):
         return self.member("approver-1", "approver")
 
+    @cached_property
+    def agent(self):
+        """An agent key, so each of its model calls is a run with limits of its own."""
+        return self.member("agent-1", "agent")
+
     def member(self, user, *roles):
         return Agent(self.gateway, self.admin.post("/v1/keys", {"user": user, "roles": roles})["key"])
 
@@ -161,6 +242,31 @@ class Tenant:
 
     def tool_calls(self, agent):
         return self.admin.get(f"/v1/runs/{agent.run}")["tool_calls"]
+
+    def usage(self, **query):
+        return self.admin.items("/v1/usage", **query)
+
+    def record(self, response, status=None):
+        """The usage record of a model call, once it has `status`, or by default once it is not in flight."""
+        name = response.headers["X-Checkrein-Usage"]
+        assert name, response
+
+        def probe():
+            [record] = [each for each in self.admin.get("/v1/usage")["items"] if each["id"] == name]
+            return (record["status"] == status if status else record["status"] != "reserved") and record
+
+        return until(probe, f"the usage record to be {status or 'at rest'}")
+
+    def spending(self, agent):
+        """What a run has spent and what it holds, once none of the tenant's calls is in flight."""
+        until(lambda: all(each["status"] != "reserved" for each in self.usage()), "the calls to end")
+        run = self.admin.get(f"/v1/runs/{agent.run}")
+        return run["spent_micros"], run["reserved_micros"]
+
+    def logged(self, prefix):
+        """The tenant's events whose type begins with `prefix`."""
+        events = map(json.loads, self.export().splitlines())
+        return [event for event in events if event["type"].startswith(prefix)]
 
     def events(self, action):
         events = self.admin.items(f"/v1/runs/{action['run']}/events")
