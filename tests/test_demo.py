@@ -1,9 +1,11 @@
 """The demo needs nothing, shows each stop, and leaves a refund to approve."""
 
+import re
 import shlex
 import signal
 
 import pytest
+from harness import PROVIDER_KEY
 
 DEMO = ["demo", "--listen", "127.0.0.1:0"]
 
@@ -19,6 +21,10 @@ def test_once_plays_the_script_and_leaves_nothing_behind(gateway):
     for part in ("not_found", "unknown_tool", "within-balance", "within-window", "repeat", "lookup_found"):
         assert part in story
     assert "mock" in story
+    assert "The model is a script" in story
+    # The agent has gone on after the approval, and the one that loops has been stopped.
+    assert story.index("stops until there is an outcome") < story.index("Your refund has been paid.")
+    assert re.search(r"STOPPED \(budget\).*\n.*Spent: 0\.2[0-4]", story)
     assert "Refunds paid: 1." in story
     assert list(gateway.folder.iterdir()) == []
 
@@ -30,5 +36,25 @@ def test_the_waiting_refund_is_paid_by_the_command_that_is_printed(gateway):
     assert "Refunds paid: 2." not in demo.log()
     gateway.cli(*arguments)
     demo.prints(r"succeeded.*Refunds paid: 2\.")
+    demo.prints(r"(?s)Refunds paid: 2\..*Your refund has been paid")
     demo.child.send_signal(signal.SIGINT)
     assert demo.exit_code() == 0
+
+
+def test_a_rejection_reaches_the_model(gateway):
+    demo = gateway.spawn(*DEMO)
+    _program, *arguments = shlex.split(demo.prints(r"(.* approvals approve .*) --hash")[1])
+    gateway.cli(*("reject" if word == "approve" else word for word in arguments))
+    demo.prints("your refund has not been made")
+
+
+def test_a_flag_points_the_agent_at_another_model(gateway, provider):
+    provider.next(calls_tool=True)
+    flags = ["--model", "other/model", "--model-url", f"{provider.url}/v1", "--model-price", "1", "5"]
+    story = gateway.cli(*DEMO, "--once", *flags, environment={"CHECKREIN_MODEL_KEY": PROVIDER_KEY}).stdout
+    assert "The model is other/model" in story
+    assert 'to the customer: "A mock answer."' in story
+    first, second, *_ = provider.requests
+    assert first.headers["Authorization"] == f"Bearer {PROVIDER_KEY}"
+    assert "refund" in [tool["function"]["name"] for tool in first.body["tools"]]
+    assert "No such record" in second.body["messages"][-1]["content"]

@@ -6,7 +6,9 @@ A new route fails `test_every_operation_has_a_case` until it is added to one of 
 from types import SimpleNamespace
 
 import pytest
-from harness import Client, faults, problem, verdict
+from harness import CHAT, MESSAGES, RESPONSES, Client, faults, model_request, problem, refusal, verdict
+
+pytestmark = pytest.mark.usefixtures("provider")
 
 PUBLIC = ["GET /", "GET /healthz", "GET /readyz", "GET /openapi.json"]
 
@@ -22,6 +24,7 @@ BY_ID = {
     "POST /v1/actions/{id}/resolve": ("unknown", lambda _: {"outcome": "succeeded"}),
     "DELETE /v1/keys/{id}": ("key", None),
     "DELETE /v1/members/{user}/roles/{role}": ("user", None),
+    "POST /v1/usage/{id}/settle": ("usage", lambda _: {"cost_micros": 1}),
 }
 
 # The operation, and the queries to try it with.
@@ -30,6 +33,8 @@ LISTS = {
     "GET /v1/actions": ["", "status=pending", "status=unknown", "cursor={pending}"],
     "GET /v1/members": [""],
     "GET /v1/keys": [""],
+    "GET /v1/usage": ["", "status=unresolved", "cursor={usage}"],
+    "GET /v1/usage/totals": ["by=tenant,run"],
     "GET /v1/tools": ["format=openai", "format=anthropic", "format=mcp"],
 }
 
@@ -43,6 +48,13 @@ OWN = {
     "PUT /v1/members/{user}/roles/{role}": None,
     "POST /v1/pause": None,
     "POST /v1/resume": None,
+}
+
+# The providers' routes, whose errors have the shape of this protocol.
+MODEL_ROUTES = {f"POST {protocol}": protocol for protocol in (CHAT, RESPONSES, MESSAGES)} | {
+    "POST /v1/responses/input_tokens": RESPONSES,
+    "POST /v1/messages/count_tokens": MESSAGES,
+    "GET /v1/models": CHAT,
 }
 
 
@@ -69,7 +81,7 @@ def policy(policy):
 
 
 @pytest.fixture
-def theirs(acme, shop):
+def theirs(acme, shop, provider):
     """One of everything in acme. None of it moves by itself."""
     agent = acme.run(thread="chat-1", request="acme-request")
     pending, unknown = agent.call("refund", **REFUND), agent.mail("acme-text")
@@ -79,7 +91,9 @@ def theirs(acme, shop):
     acme.needs_person(unknown)
     key = acme.admin.post("/v1/keys", {"user": "acme-member", "roles": ["viewer"]})
     ids = {"run": agent.run, "pending": pending["id"], "unknown": unknown["id"], "key": key["id"]}
-    return SimpleNamespace(**ids, user="acme-member", hash=pending["hash"])
+    provider.next(has_usage=False)
+    usage = acme.record(agent.ask(), "unresolved")["id"]
+    return SimpleNamespace(**ids, usage=usage, user="acme-member", hash=pending["hash"])
 
 
 @pytest.fixture
@@ -95,7 +109,7 @@ def assert_nothing_of(theirs, response):
 
 def test_every_operation_has_a_case(acme, gateway):
     listed = operations(gateway)
-    assert sorted(listed) == sorted([*PUBLIC, *BY_ID, *LISTS, *OWN])
+    assert sorted(listed) == sorted([*PUBLIC, *BY_ID, *LISTS, *OWN, *MODEL_ROUTES])
     assert {name for name, spec in listed.items() if spec.get("security") in ([], [{}])} == set(PUBLIC)
 
 
@@ -107,7 +121,10 @@ def test_every_other_operation_needs_a_credential(acme, gateway, theirs):
         name = getattr(theirs, BY_ID[operation][0]) if operation in BY_ID else theirs.user
         for credential in (None, relabelled):
             response = send(Client(gateway, credential), operation, name)
-            assert problem(response) == (401, "unauthenticated"), operation
+            answer = (
+                refusal(MODEL_ROUTES[operation], response) if operation in MODEL_ROUTES else problem(response)
+            )
+            assert answer == (401, "unauthenticated"), operation
     assert acme.snapshot() == before
 
 
@@ -143,7 +160,7 @@ def test_another_tenants_id_answers_as_a_missing_one(acme, globex, outsider, sho
 @pytest.mark.parametrize("operation", LISTS)
 def test_lists_hold_nothing_of_another_tenant(acme, globex, outsider, theirs, operation):
     method, path = operation.split()
-    own = acme.admin.send(method, path).text
+    own = acme.admin.send(method, f"{path}?{LISTS[operation][0]}").text
     assert any(trace in own for trace in [*vars(theirs).values(), "acme_tool"])
     agent = globex.run(thread="chat-1")
     for query in LISTS[operation]:
@@ -169,6 +186,15 @@ def test_a_write_stays_in_the_callers_tenant(acme, outsider, theirs, operation):
     assert send(outsider, operation, theirs.user, OWN[operation]).status == 200
     assert acme.snapshot() == before
     assert verdict(acme.run().read()) == ("denied: paused" if is_paused else "succeeded")
+
+
+@pytest.mark.parametrize("operation", MODEL_ROUTES)
+def test_a_model_call_stays_in_the_callers_tenant(acme, outsider, theirs, operation):
+    before = acme.snapshot(), acme.usage()
+    response = send(outsider, operation, "", model_request(MODEL_ROUTES[operation]))
+    assert response.status == 200
+    assert_nothing_of(theirs, response)
+    assert (acme.snapshot(), acme.usage()) == before
 
 
 def test_the_same_names_in_two_tenants_are_different_things(globex, shop, theirs):

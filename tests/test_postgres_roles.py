@@ -4,12 +4,12 @@ import json
 import uuid
 
 import pytest
-from harness import verdict
+from harness import Tenant, verdict
 from harness.cluster import as_user, needs_postgres, psql, refusal, sql, verify_chains
 
 pytestmark = needs_postgres
 
-READABLE = ["agent_actions", "agent_approvals", "agent_events", "agent_runs"]
+READABLE = ["agent_actions", "agent_approvals", "agent_events", "agent_runs", "agent_usage"]
 REWRITES = [
     "UPDATE checkrein.agent_events SET body = '{}'",
     "DELETE FROM checkrein.agent_events",
@@ -105,8 +105,9 @@ def test_a_granted_gateway_serves_and_cannot_get_at_events(gateway, superuser, r
     verify_chains(gateway)
 
 
-def test_a_reader_sees_the_tenant_in_its_claim_and_changes_nothing(gateway, superuser, role, acme, globex):
-    for tenant, payment in ((acme, "payment-1"), (globex, "payment-2")):
+def test_a_reader_sees_the_tenant_in_its_claim_and_changes_nothing(gateway, superuser, role, policy, start):
+    policy["tools"]["refund"]["price"] = "0.01 USD"
+    for tenant, payment in ((start(), "payment-1"), (Tenant(gateway, "globex"), "payment-2")):
         tenant.carry_out(tenant.run().refund(1000, payment, reason="words of a customer"))
     gateway.cli("db", "grant-reader", "--db", superuser, "--role", role)
     url = as_user(superuser, role)
@@ -143,6 +144,16 @@ def test_a_grant_replaces_the_one_before(gateway, superuser, role, acme, globex)
     assert sql(url, claiming({"tenant_id": "acme", "app_metadata": {"tenant": "globex"}}), seen) == ["globex"]
     assert sql(url, seen) == []
     assert "permission denied" in refusal(url, "TABLE checkrein.agent_keys")
+
+
+@pytest.mark.parametrize("grant", ["grant-gateway", "grant-reader"])
+def test_a_table_from_a_later_migration_gets_the_rights_that_a_role_has(gateway, superuser, role, grant):
+    gateway.cli("db", grant, "--db", superuser, "--role", role)
+    policies = "SELECT cmd, roles, qual FROM pg_policies WHERE tablename = 'agent_usage'"
+    granted = rights(superuser, role, "agent_usage"), sql(superuser, policies)
+    sql(superuser, "DROP TABLE checkrein.agent_usage", "DELETE FROM checkrein.migrations WHERE number > 1")
+    gateway.cli("keys", "create", "--db", superuser, "--user", "app-1", "--role", "app")
+    assert (rights(superuser, role, "agent_usage"), sql(superuser, policies)) == granted
 
 
 def test_a_grant_that_would_not_bind_is_refused(gateway, superuser, role):

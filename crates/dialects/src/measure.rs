@@ -41,6 +41,9 @@ pub(crate) struct Measure {
     images: ImageRule,
     tokens: u64,
     has_instructions: bool,
+    largest_tool: u64,
+    /// Each one stands for a tool's whole definition.
+    tool_references: u64,
     pub cache: CacheWrite,
     /// Each with the first thing in the request that asks for it.
     pub features: Vec<(Feature, String)>,
@@ -67,11 +70,22 @@ fn escaped_bytes(text: &str) -> u64 {
 
 impl Measure {
     pub fn new(images: ImageRule) -> Self {
-        Self { images, tokens: 0, has_instructions: false, cache: CacheWrite::None, features: Vec::new() }
+        Self {
+            images,
+            tokens: 0,
+            has_instructions: false,
+            largest_tool: 0,
+            tool_references: 0,
+            cache: CacheWrite::None,
+            features: Vec::new(),
+        }
     }
 
     pub fn input_tokens(&self) -> u64 {
-        self.tokens.saturating_add(TEMPLATE + if self.has_instructions { TOOL_INSTRUCTIONS } else { 0 })
+        let own_words = TEMPLATE + if self.has_instructions { TOOL_INSTRUCTIONS } else { 0 };
+        self.tokens
+            .saturating_add(own_words)
+            .saturating_add(self.tool_references.saturating_mul(self.largest_tool))
     }
 
     /// What has been counted apart from the provider's own words.
@@ -138,7 +152,9 @@ impl Measure {
         if let Some(feature) = feature_of_block(kind, block) {
             self.note(feature, if kind.is_empty() { "id" } else { kind });
         }
-        let is_image = matches!(kind, "image" | "image_url" | "input_image" | "computer_screenshot");
+        self.tool_references += u64::from(kind == "tool_reference");
+        let is_image =
+            matches!(kind, "image" | "input_image" | "computer_screenshot") || block.at("image_url").is_set();
         if is_image {
             self.image(kind, block);
         }
@@ -197,7 +213,9 @@ impl Measure {
             kind if BUILT_IN.iter().any(|start| kind.starts_with(start)) => self.add(BUILT_IN_TOOL),
             kind => self.note(Feature::of_hosted_tool(kind), kind),
         }
+        let before = self.tokens;
         self.data(tool);
+        self.largest_tool = self.largest_tool.max(self.tokens - before);
     }
 }
 

@@ -5,6 +5,7 @@ use std::fmt;
 
 use checkrein_core::action::Effect;
 use checkrein_core::caps::{Cap, Period, Pool};
+use checkrein_core::metering::Budget;
 use checkrein_core::{Currency, Money, Name, TenantId};
 use serde::Serialize;
 
@@ -50,6 +51,19 @@ impl fmt::Display for Ceiling {
 }
 
 impl Policy {
+    /// The highest amount of each budget that binds every tenant. Empty if nothing has a price.
+    pub fn highest_budgets(&self) -> Vec<(Budget, u64)> {
+        let can_spend = !self.providers.is_empty() || self.tools.values().any(|tool| tool.price.is_some());
+        let highest = |(budget, base): (Budget, u64)| {
+            let own = self.tenants.values().flat_map(|profile| profile.limits.budgets.iter());
+            (
+                budget,
+                own.filter(|(other, _)| *other == budget).fold(base, |most, (_, micros)| most.max(micros)),
+            )
+        };
+        self.base.limits.budgets.iter().filter(|_| can_spend).map(highest).collect()
+    }
+
     pub fn exposure(&self) -> Vec<Exposure> {
         let of_tool = |tool: &Tool| {
             let backend = &self.backends[tool.execute.backend];

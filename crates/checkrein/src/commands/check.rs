@@ -1,3 +1,6 @@
+use std::collections::BTreeMap;
+
+use checkrein_core::metering::dollars;
 use checkrein_policy::{Ceiling, Exposure};
 use serde_json::json;
 
@@ -12,13 +15,19 @@ pub struct Args {
 
 pub fn run(args: &Args, output: Output) -> anyhow::Result<()> {
     let policy = args.policy.load()?;
-    let exposure = policy.exposure();
-    output.print(&json!({ "version": policy.version, "tools": exposure }), || {
+    let (exposure, budgets) = (policy.exposure(), BTreeMap::from_iter(policy.highest_budgets()));
+    output.print(&json!({ "version": policy.version, "tools": exposure, "budget_micros": budgets }), || {
         let heads = ["Tool", "Effect", "Who decides", "A day, with a person", "A day, without", "Tenants"];
-        let mut text = format!("The policy is valid. Its version is {}.\n\n", policy.version);
-        text += &table(heads, exposure.iter().map(row));
+        let mut text = format!("The policy is valid. Its version is {}.", policy.version);
+        if !exposure.is_empty() {
+            text += &format!("\n\n{}", table(heads, exposure.iter().map(row)));
+        }
         if exposure.iter().filter(|tool| !tool.with_person.is_empty()).count() > 1 {
             text += "\n\nEach figure is for its tool alone. Tools under one cap share it.";
+        }
+        if !budgets.is_empty() {
+            let rows = budgets.iter().map(|(budget, micros)| [budget.to_string(), dollars(*micros)]);
+            text += &format!("\n\n{}", table(["Budget", "Highest for any tenant"], rows));
         }
         text
     })
