@@ -16,6 +16,8 @@ const TOOL_INSTRUCTIONS: u64 = 1024;
 const BUILT_IN_TOOL: u64 = 8192;
 /// Quotes, a separator, and a line break with its indent.
 const PUNCTUATION: u64 = 4;
+/// Text is checked for ASCII this many bytes at a time.
+const BLOCK: usize = 16;
 /// Tools that the provider defines and the caller runs, by the start of their `type`.
 const BUILT_IN: [&str; 8] = [
     "bash_",
@@ -51,10 +53,17 @@ pub(crate) struct Measure {
 
 /// Some tokenizers normalise first, and one character can become eighteen.
 fn text_bytes(text: &str) -> u64 {
-    if text.is_ascii() {
-        return text.len() as u64;
+    // The first bytes of accented Latin letters, Cyrillic and most Han characters, none of which grows.
+    let may_grow = |byte: u8| byte >= 0xc2 && !matches!(byte, 0xc3 | 0xd0..=0xd3 | 0xe4..=0xe9);
+    let mut bytes = text.len();
+    for (block, run) in text.as_bytes().chunks(BLOCK).enumerate().filter(|(_, run)| !run.is_ascii()) {
+        for (place, first) in run.iter().enumerate().filter(|(_, byte)| may_grow(**byte)) {
+            let letter = &text[block * BLOCK + place..][..first.leading_ones() as usize];
+            bytes +=
+                ComposingNormalizerBorrowed::new_nfkc().normalize(letter).len().saturating_sub(letter.len());
+        }
     }
-    ComposingNormalizerBorrowed::new_nfkc().normalize(text).len().max(text.len()) as u64
+    bytes as u64
 }
 
 /// The text as a template may print it inside JSON, with `\uXXXX` for whatever is not plain ASCII.
@@ -249,4 +258,31 @@ fn feature_of_block(kind: &str, block: &Json<'_>) -> Option<Feature> {
         "compaction_trigger" => Feature::Compaction,
         _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn is_covered(text: &str) -> bool {
+        text_bytes(text)
+            >= ComposingNormalizerBorrowed::new_nfkc().normalize(text).len().max(text.len()) as u64
+    }
+
+    #[test]
+    fn no_character_grows_by_more_than_is_counted() {
+        assert!(('\0'..'\u{30000}').all(|letter| is_covered(letter.encode_utf8(&mut [0; 4]))));
+        assert_eq!((text_bytes("é€я"), text_bytes("\u{fdfa}")), (7, 33));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn nor_does_any_text(text in "(\\PC|[a-z ]{9}|[\u{fdfa}\u{3300}½\u{301}]){0,40}") {
+            prop_assert!(is_covered(&text));
+        }
+    }
 }

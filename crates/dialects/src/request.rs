@@ -95,7 +95,7 @@ impl<'a> Request<'a> {
             let cause = error.to_string().replace("recursion limit exceeded", "it is nested 128 levels deep");
             Rejection::malformed(format!("The body cannot be read as JSON: {cause}."))
         };
-        let text = std::str::from_utf8(body).map_err(|error| not_json(&error))?;
+        let text = simdutf8::compat::from_utf8(body).map_err(|error| not_json(&error))?;
         let body: Json<'a> = serde_json::from_str(text).map_err(|error| not_json(&error))?;
         if !body.is_object() {
             return Err(Rejection::malformed("The body must be a JSON object.".into()));

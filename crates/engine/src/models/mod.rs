@@ -2,6 +2,7 @@
 
 mod call;
 mod catalogue;
+mod coalesce;
 mod hold;
 mod lookup;
 mod relay;

@@ -16,6 +16,7 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
+use super::coalesce::coalesced;
 use super::hold::Hold;
 use super::{Chunks, ModelReply, NoReply, ReplyBody, Room};
 use crate::backends::without_secrets;
@@ -170,11 +171,12 @@ impl Outlet {
 /// Reads a stream to its end, with or without a client.
 pub(super) async fn pump(
     dialect: Dialect,
-    (mut incoming, mut outlet): (Incoming<'_>, Outlet),
+    (incoming, mut outlet): (Incoming<'_>, Outlet),
     mut meter: Meter<'_>,
     hold: &mut Hold<'_>,
     room: &mut Room,
 ) {
+    let mut incoming = Incoming { chunks: coalesced(incoming.chunks), ..incoming };
     let (mut events, endpoint) = (Events::default(), incoming.endpoint);
     let cause = loop {
         match hold.during(incoming.next()).await {
