@@ -46,6 +46,7 @@ OWN = {
     "POST /v1/actions": {"tool": "save_draft", "arguments": {"text": "a"}},
     "POST /v1/keys": {"user": "acme-member", "roles": ["admin"]},
     "PUT /v1/members/{user}/roles/{role}": None,
+    "POST /v1/sign-in-links": {},
     "POST /v1/pause": None,
     "POST /v1/resume": None,
 }

@@ -149,11 +149,19 @@ def test_a_grant_replaces_the_one_before(gateway, superuser, role, acme, globex)
 @pytest.mark.parametrize("grant", ["grant-gateway", "grant-reader"])
 def test_a_table_from_a_later_migration_gets_the_rights_that_a_role_has(gateway, superuser, role, grant):
     gateway.cli("db", grant, "--db", superuser, "--role", role)
-    policies = "SELECT cmd, roles, qual FROM pg_policies WHERE tablename = 'agent_usage'"
-    granted = rights(superuser, role, "agent_usage"), sql(superuser, policies)
-    sql(superuser, "DROP TABLE checkrein.agent_usage", "DELETE FROM checkrein.migrations WHERE number > 1")
+    later = ["agent_usage", "agent_labels", "agent_notices", "agent_sessions"]
+    policies = "SELECT tablename, cmd, roles, qual FROM pg_policies ORDER BY 1, 2, 3"
+    granted = [rights(superuser, role, table) for table in later], sql(superuser, policies)
+    sql(
+        superuser,
+        *[f"DROP TABLE checkrein.{table}" for table in later],
+        "ALTER TABLE checkrein.agent_actions DROP inbox_until",
+        "ALTER TABLE checkrein.agent_events DROP topic, DROP person",
+        "DROP FUNCTION checkrein.secure_like",
+        "DELETE FROM checkrein.migrations WHERE number > 1",
+    )
     gateway.cli("keys", "create", "--db", superuser, "--user", "app-1", "--role", "app")
-    assert (rights(superuser, role, "agent_usage"), sql(superuser, policies)) == granted
+    assert ([rights(superuser, role, table) for table in later], sql(superuser, policies)) == granted
 
 
 def test_a_grant_that_would_not_bind_is_refused(gateway, superuser, role):

@@ -13,7 +13,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{approvals, audit, backup, check, db, keys, members, runs, serve, usage};
+use crate::commands::{approvals, audit, backup, check, db, keys, login, members, runs, serve, usage};
 use crate::output::Output;
 
 #[global_allocator]
@@ -44,6 +44,8 @@ enum Command {
     /// List members and change their roles
     #[command(subcommand)]
     Members(members::Command),
+    /// Print a link that signs a member in to the console, once
+    Login(login::Args),
     /// See what waits for a person, and decide
     Approvals(approvals::Args),
     /// Start, inspect and end runs
@@ -91,6 +93,7 @@ async fn run(Cli { command, json }: Cli) -> anyhow::Result<()> {
         Command::Check(args) => check::run(&args, output),
         Command::Keys(command) => keys::run(command, output).await,
         Command::Members(command) => members::run(command, output).await,
+        Command::Login(args) => login::run(args, output).await,
         Command::Approvals(args) => approvals::run(args, output).await,
         Command::Runs(args) => runs::run(args, output).await,
         Command::Usage(args) => usage::run(args, output).await,

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+pub use checkrein_core::visible;
 use comfy_table::{Table, presets};
 use serde::Serialize;
 use serde_json::Value;
@@ -17,31 +18,6 @@ impl Output {
         let text = if self.json { serde_json::to_string_pretty(value)? } else { for_people() };
         Ok(writeln!(io::stdout(), "{text}")?)
     }
-}
-
-/// Spells out control, invisible and direction-changing characters.
-pub fn visible(text: &str) -> String {
-    let is_hidden = |letter: char| {
-        letter.is_control()
-            || matches!(
-                letter,
-                '\u{ad}'
-                    | '\u{34f}'
-                    | '\u{61c}'
-                    | '\u{115f}'
-                    | '\u{1160}'
-                    | '\u{180e}'
-                    | '\u{3164}'
-                    | '\u{feff}'
-            )
-            || matches!(letter, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}')
-            || matches!(letter, '\u{fe00}'..='\u{fe0e}' | '\u{fff9}'..='\u{fffb}' | '\u{e0000}'..='\u{e0fff}')
-    };
-    let mut shown = String::new();
-    for letter in text.chars() {
-        if is_hidden(letter) { shown.extend(letter.escape_default()) } else { shown.push(letter) }
-    }
-    shown
 }
 
 /// A field of an answer as text: a string as it is, nothing for null, and JSON for the rest.

@@ -9,9 +9,12 @@ use crate::{Conflict, PolicyVersion, Refusal, Stop, Timestamp, Txn};
 /// How long one sign of life from a gateway counts.
 pub const PRESENCE: Duration = Duration::from_secs(4);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Activation {
     pub version: PolicyVersion,
+    /// Whether it names anyone to notify. If not, no notice is stored.
+    #[serde(default)]
+    pub notifies: bool,
 }
 
 impl Activation {
@@ -25,26 +28,26 @@ pub struct Presence {
     until: Timestamp,
 }
 
-/// Puts `version` in force, whatever came before it.
-pub fn activate(txn: &mut Txn<'_>, version: PolicyVersion) -> Result<(), Stop> {
+/// Puts `policy` in force, whatever came before it.
+pub fn activate(txn: &mut Txn<'_>, policy: Activation) -> Result<(), Stop> {
     txn.find::<Activation>(&Activation::ID)?;
-    txn.put(Activation::ID, Activation { version });
-    show_presence(txn, version)
+    txn.put(Activation::ID, policy);
+    show_presence(txn, policy)
 }
 
 /// Puts the policy of a gateway that is starting in force, unless it has been replaced by one that other gateways
 /// are running. A gateway that restarts with an old file must not undo a rollout.
-pub fn join(txn: &mut Txn<'_>, version: PolicyVersion) -> Result<(), Stop> {
+pub fn join(txn: &mut Txn<'_>, policy: Activation) -> Result<(), Stop> {
     if let Some(active) = txn.find::<Activation>(&Activation::ID)?
         && txn.find::<Presence>(&active.version)?.is_some_and(|presence| txn.now() < presence.until)
-        && txn.find::<Presence>(&version)?.is_some()
+        && txn.find::<Presence>(&policy.version)?.is_some()
     {
-        return check_policy(txn, version);
+        return check_policy(txn, policy.version);
     }
-    activate(txn, version)
+    activate(txn, policy)
 }
 
-pub fn show_presence(txn: &mut Txn<'_>, version: PolicyVersion) -> Result<(), Stop> {
+pub fn show_presence(txn: &mut Txn<'_>, Activation { version, .. }: Activation) -> Result<(), Stop> {
     txn.find::<Presence>(&version)?;
     txn.put(version, Presence { until: txn.now() + PRESENCE });
     Ok(())

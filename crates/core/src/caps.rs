@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::action::{Action, Code, Denial, Layer};
 use crate::text_form::keywords;
-use crate::{Digest, Money, Name, Stop, Subject, Terms, Txn, Zone};
+use crate::{Currency, Day, Digest, Money, Name, Stop, Subject, Terms, Txn, Zone};
 
 keywords! {
     Period {
@@ -98,9 +98,14 @@ pub(crate) fn give_back(txn: &mut Txn<'_>, tool: &Name, shares: &[Share]) -> Res
     shares.iter().try_for_each(|share| share.book(txn, tool, u64::saturating_sub))
 }
 
+/// The [`Counter`] of what has gone through a backend.
+pub fn counter_name(day: Day, backend: &str, currency: Currency, pool: Pool) -> String {
+    format!("{day}/cap/{backend}/{currency}/{pool}")
+}
+
 fn share_of(txn: &Txn<'_>, terms: &Terms, action: &Action, amount: Money, pool: Pool) -> Share {
     let day = if pool == Pool::All { txn.now().day(&Zone::UTC) } else { txn.now().day(&terms.zone) };
-    let mut counter = format!("{day}/cap/{}/{}/{pool}", terms.backend, amount.currency);
+    let mut counter = counter_name(day, &terms.backend, amount.currency, pool);
     if pool == Pool::Subject {
         // Threads without a subject draw on one pool together.
         let subject = action.subject.as_ref().map_or("", Subject::as_str);

@@ -74,6 +74,7 @@ macro_rules! ordered_id {
 ordered_id!(ActionId, "act_");
 ordered_id!(RunId, "run_");
 ordered_id!(KeyId, "key_");
+ordered_id!(SessionId, "ses_");
 ordered_id!(UsageId, "use_");
 
 impl UsageId {
@@ -182,7 +183,11 @@ impl ThreadId {
 
     /// The name as the application gave it, or the id of the run or key that stands for the thread.
     pub fn name(&self) -> &str {
-        self.0.strip_prefix(NAMED).unwrap_or(&self.0)
+        self.given_name().unwrap_or(&self.0)
+    }
+
+    pub fn given_name(&self) -> Option<&str> {
+        self.0.strip_prefix(NAMED)
     }
 
     /// The run whose own thread this is.

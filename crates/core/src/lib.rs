@@ -14,17 +14,23 @@ pub mod json;
 pub mod ledger;
 pub mod metering;
 mod money;
+pub mod notice;
 mod refusal;
 pub mod retention;
 pub mod run;
+pub mod session;
 mod terms;
 mod text_form;
 mod time;
+mod visible;
 
 pub use digest::{Digest, PolicyVersion};
-pub use id::{ActionId, BadName, KeyId, Name, Role, RunId, Subject, TenantId, ThreadId, UsageId, UserId};
+pub use id::{
+    ActionId, BadName, KeyId, Name, Role, RunId, SessionId, Subject, TenantId, ThreadId, UsageId, UserId,
+};
 pub use ledger::{Stop, Txn};
 pub use money::{Currency, Money, MoneyError};
 pub use refusal::{Conflict, Refusal};
 pub use terms::{Limits, Terms};
 pub use time::{Day, Timestamp, Zone};
+pub use visible::{is_hidden, visible};

@@ -98,13 +98,31 @@ impl RunName {
     }
 }
 
+/// Finds a run by the start of its subject or its thread. It is written once, where an index on the runs would be
+/// touched by every call.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunLabel {
+    pub run: RunId,
+}
+
+impl RunLabel {
+    /// What every id begins with that a search for `text` finds.
+    pub fn start(text: &str) -> String {
+        text.chars().flat_map(char::to_lowercase).collect()
+    }
+
+    pub(crate) fn id(text: &str, run: RunId) -> String {
+        format!("{}\t{run}", Self::start(text))
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct NewRun {
     pub id: RunId,
     pub thread: ThreadId,
     pub subject: Option<Subject>,
     pub started_by: UserId,
-    pub key: KeyId,
+    pub key: Option<KeyId>,
     pub origin: Origin,
     pub lifetime: Duration,
     pub content: RunContent,
@@ -183,7 +201,7 @@ pub fn start(txn: &mut Txn<'_>, new: &NewRun) -> Result<Run, Stop> {
         thread: new.thread.clone(),
         subject: if is_own_thread { new.subject.clone() } else { thread_subject(txn, &new.thread)? },
         started_by: new.started_by.clone(),
-        key: Some(new.key),
+        key: new.key,
         origin: new.origin,
         created_at: txn.now(),
         expires_at: txn.now() + new.lifetime,
@@ -198,6 +216,9 @@ pub fn start(txn: &mut Txn<'_>, new: &NewRun) -> Result<Run, Stop> {
         events: 0,
     };
     txn.put(new.id, run.clone());
+    for text in [run.subject.as_ref().map(Subject::as_str), run.thread.given_name()].into_iter().flatten() {
+        txn.put(RunLabel::id(text, run.id), RunLabel { run: run.id });
+    }
     if new.content.request.is_some() || new.content.attributes.is_some() {
         txn.put(new.id, new.content.clone());
     }

@@ -34,6 +34,22 @@ impl Timestamp {
         Self(day.duration_since(Day::constant(1970, 1, 1)).as_secs().saturating_mul(1000))
     }
 
+    /// When the day after `day` begins in `zone`.
+    pub fn at_end_of(day: Day, zone: &Zone) -> Self {
+        let next = day.tomorrow().and_then(|next| next.to_zoned_datetime(zone.clone()));
+        Self(next.map_or(i64::MAX, |next| next.timestamp().as_millisecond()))
+    }
+
+    /// As a clock in `zone` shows it, in a `strftime` format.
+    pub fn in_zone(self, zone: &Zone, format: &str) -> String {
+        jiff::Timestamp::from(self).to_zoned_datetime(zone.clone()).strftime(format).to_string()
+    }
+
+    /// Reads the form in which it is displayed.
+    pub fn parse(text: &str) -> Option<Self> {
+        text.parse().ok().map(|time: jiff::Timestamp| Self(time.as_millisecond()))
+    }
+
     pub fn day(self, zone: &Zone) -> Day {
         zone.to_datetime(self.into()).date()
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use checkrein_core::audit::{Break, Chain, PublicKey, Sealed, SigningKey, Verifier, checkpoint};
 use checkrein_core::ledger::Books;
 use checkrein_core::run::{self, NewRun, Origin, RunContent};
-use checkrein_core::{Digest, KeyId, Role, RunId, Stop, TenantId, ThreadId, Timestamp, Txn, identity, json};
+use checkrein_core::{Digest, Role, RunId, Stop, TenantId, ThreadId, Timestamp, Txn, identity, json};
 use proptest::prelude::*;
 
 const NOW: Timestamp = Timestamp::from_millis(1_800_000_000_000);
@@ -34,7 +34,7 @@ fn chain(user: &str, signer: Option<&SigningKey>) -> Vec<Sealed> {
             thread,
             subject: None,
             started_by: user.clone(),
-            key: KeyId::new(NOW, 0),
+            key: None,
             origin,
             lifetime: Duration::ZERO,
             content,

@@ -18,7 +18,7 @@ fn check_count(roles: &[Role]) -> Result<(), Error> {
 /// The right to manage one tenant.
 pub struct Admin<'a> {
     pub(crate) store: &'a Store,
-    ids: &'a Ids,
+    pub(crate) ids: &'a Ids,
     pub(crate) tenant: TenantId,
     pub(crate) actor: Option<UserId>,
 }

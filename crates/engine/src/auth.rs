@@ -23,7 +23,12 @@ pub struct Caller(pub(crate) Credential);
 
 #[derive(Clone, Debug)]
 pub(crate) enum Credential {
-    Key { tenant: TenantId, key: KeyId, member: Member },
+    /// Without a key, an issuer or a chat has vouched for them.
+    Member {
+        tenant: TenantId,
+        key: Option<KeyId>,
+        member: Member,
+    },
     RunToken(Arc<RunContext>),
 }
 
@@ -54,7 +59,7 @@ impl RunContext {
     }
 }
 
-fn mint(prefix: &str, id: &str, tenant: &TenantId, ids: &Ids) -> (String, Digest) {
+pub(crate) fn mint(prefix: &str, id: &str, tenant: &TenantId, ids: &Ids) -> (String, Digest) {
     let secret = HEXLOWER.encode(&ids.secret::<SECRET_BYTES>());
     let credential = format!("{prefix}{}{secret}_{tenant}", &id[id.len() - ID_LEN..]);
     let hash = Digest::of(credential.as_bytes());
@@ -69,7 +74,7 @@ pub(crate) fn mint_run_token(id: RunId, tenant: &TenantId, ids: &Ids) -> (String
     mint(RUN_TOKEN_PREFIX, &id.to_string(), tenant, ids)
 }
 
-fn locate<Id: std::str::FromStr>(rest: &str, id_prefix: &str) -> Option<(Id, TenantId)> {
+pub(crate) fn locate<Id: std::str::FromStr>(rest: &str, id_prefix: &str) -> Option<(Id, TenantId)> {
     let (id_and_secret, tenant) = rest.split_once('_')?;
     Some((format!("{id_prefix}{}", id_and_secret.get(..ID_LEN)?).parse().ok()?, tenant.parse().ok()?))
 }
@@ -84,6 +89,9 @@ impl Engine {
                 Some(run) => Some(Credential::RunToken(run)),
                 None => self.token_holder(locate(rest, "run_").ok_or(UNKNOWN)?, hash).await?,
             },
+            _ if credential.matches('.').count() == 2 => {
+                return Box::pin(self.token_bearer(credential)).await;
+            }
             _ => None,
         };
         found.map(Caller).ok_or(UNKNOWN)
@@ -107,7 +115,15 @@ impl Engine {
         if let (Some(member), None) = (&member, hint) {
             self.key_users.insert(key, member.user.clone());
         }
-        Ok(member.map(|member| Credential::Key { tenant, key, member }))
+        Ok(member.map(|member| Credential::Member { tenant, key: Some(key), member }))
+    }
+
+    /// For someone whose identity has been proved in another way.
+    pub(crate) async fn as_member(&self, tenant: TenantId, user: &UserId) -> Result<Option<Caller>, Error> {
+        let member = self
+            .store
+            .read(&tenant, vec![Key::Member(user.clone())], |txn| Ok(txn.find::<Member>(user)?.cloned()));
+        Ok(member.await?.map(|member| Caller(Credential::Member { tenant, key: None, member })))
     }
 
     async fn token_holder(
@@ -126,18 +142,18 @@ impl Engine {
 impl Caller {
     pub fn tenant(&self) -> &TenantId {
         match &self.0 {
-            Credential::Key { tenant, .. } => tenant,
+            Credential::Member { tenant, .. } => tenant,
             Credential::RunToken(run) => &run.tenant,
         }
     }
 
-    pub(crate) fn member(&self) -> Result<&Member, Error> {
+    pub fn member(&self) -> Result<&Member, Error> {
         Ok(self.key()?.1)
     }
 
-    pub(crate) fn key(&self) -> Result<(KeyId, &Member), Error> {
+    pub(crate) fn key(&self) -> Result<(Option<KeyId>, &Member), Error> {
         match &self.0 {
-            Credential::Key { key, member, .. } => Ok((*key, member)),
+            Credential::Member { key, member, .. } => Ok((*key, member)),
             Credential::RunToken(_) => {
                 Err(Error::forbidden("a run token can only make calls and read its thread's actions"))
             }

@@ -1,9 +1,13 @@
+use std::time::Duration;
+
 use checkrein_core::{BadName, Conflict, Refusal};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]
     Unauthenticated(&'static str),
+    #[error("too many attempts from this address have failed; wait a minute")]
+    TooManyFailures(Duration),
     #[error("{0}")]
     Invalid(String),
     #[error(transparent)]
@@ -18,6 +22,10 @@ pub enum Error {
 impl Error {
     pub(crate) fn stopping() -> Self {
         Self::Unavailable("the gateway is shutting down".into())
+    }
+
+    pub(crate) fn issuer_unavailable() -> Self {
+        Self::Unavailable("the identity provider cannot be reached".into())
     }
 
     pub(crate) fn forbidden(message: impl Into<String>) -> Self {

@@ -6,15 +6,19 @@ pub mod admin;
 pub mod audit;
 mod auth;
 pub mod backends;
+pub mod desk;
 mod error;
 mod ids;
 pub mod models;
+mod notify;
 mod paging;
 mod policies;
 mod runs;
+pub mod sign_in;
 mod upkeep;
 pub mod usage;
 pub mod views;
+mod web;
 
 use std::sync::Arc;
 
@@ -37,7 +41,11 @@ use tokio_util::task::TaskTracker;
 use crate::actions::Watchers;
 use crate::auth::RunContext;
 use crate::backends::Backends;
+use crate::desk::Verifications;
 use crate::models::{Providers, Rooms};
+use crate::notify::Outbox;
+use crate::sign_in::{Attempts, Documents};
+use crate::web::Web;
 
 /// Calls being decided or sent at one time. One more is refused as overload.
 const MOST_CALLS: usize = 8192;
@@ -75,6 +83,11 @@ pub struct Engine {
     /// The model calls that wait for each budget.
     lines: quick_cache::sync::Cache<Digest, Arc<Mutex<()>>>,
     rooms: Rooms,
+    web: Web,
+    outbox: Outbox,
+    documents: Documents,
+    attempts: Attempts,
+    verifications: Verifications,
     calls: Arc<Semaphore>,
     steps: Arc<Semaphore>,
     tasks: TaskTracker,
@@ -98,6 +111,11 @@ impl Engine {
             watchers: Watchers::default(),
             lines: quick_cache::sync::Cache::new(MOST_LINES),
             rooms: Rooms::default(),
+            web: Web::default(),
+            outbox: Outbox::default(),
+            documents: Documents::default(),
+            attempts: Attempts::default(),
+            verifications: Verifications::default(),
             calls: Arc::new(Semaphore::new(MOST_CALLS)),
             steps: Arc::new(Semaphore::new(MOST_STEPS)),
             tasks: TaskTracker::new(),

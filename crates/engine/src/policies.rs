@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use checkrein_core::activation::{self, Activation, PRESENCE};
 use checkrein_core::ledger::Key;
-use checkrein_core::{PolicyVersion, Stop, TenantId, Txn};
+use checkrein_core::{Stop, TenantId, Txn};
 use checkrein_policy::Policy;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -14,12 +14,13 @@ use crate::{Engine, Error};
 /// Gateways that watch one file reload within moments of each other.
 const RELOAD_PATIENCE: Duration = Duration::from_millis(1500);
 
-type Transition = fn(&mut Txn<'_>, PolicyVersion) -> Result<(), Stop>;
+type Transition = fn(&mut Txn<'_>, Activation) -> Result<(), Stop>;
 
 impl Engine {
-    async fn about_policy(&self, version: PolicyVersion, transition: Transition) -> Result<(), Error> {
-        let needs = vec![Key::Activation(Activation::ID), Key::Presence(version)];
-        Ok(self.store.write(&TenantId::SHARED, needs, move |txn| transition(txn, version)).await?)
+    async fn about_policy(&self, policy: &Policy, transition: Transition) -> Result<(), Error> {
+        let policy = policy.activation();
+        let needs = vec![Key::Activation(Activation::ID), Key::Presence(policy.version)];
+        Ok(self.store.write(&TenantId::SHARED, needs, move |txn| transition(txn, policy)).await?)
     }
 
     pub(crate) async fn join(&self) -> Result<(), Error> {
@@ -27,7 +28,7 @@ impl Engine {
         // Gateways that have just been stopped seem present for a moment longer.
         let deadline = Instant::now() + PRESENCE + PRESENCE / 4;
         loop {
-            match self.about_policy(self.policy().version, transition).await {
+            match self.about_policy(&self.policy(), transition).await {
                 Err(error) if error.is_policy_outdated() && Instant::now() < deadline => {
                     sleep(PRESENCE / 16).await
                 }
@@ -42,14 +43,15 @@ impl Engine {
 
     /// Returns the pause before it is needed again.
     pub(crate) async fn show_presence(&self) -> Result<Duration, Error> {
-        self.about_policy(self.policy().version, activation::show_presence).await.map(|()| PRESENCE / 4)
+        self.about_policy(&self.policy(), activation::show_presence).await.map(|()| PRESENCE / 4)
     }
 
     /// No transaction that begins after this has returned claims anything under another policy.
     pub async fn reload(&self, policy: Policy) -> Result<(), Error> {
         let _reloading = self.reloading.lock().await;
-        self.about_policy(policy.version, activation::activate).await?;
+        self.about_policy(&policy, activation::activate).await?;
         self.policy.store(Arc::new(policy));
+        self.outbox.forget();
         self.reloaded.notify_waiters();
         Ok(())
     }

@@ -5,7 +5,7 @@ use checkrein_core::action;
 use checkrein_core::json::{self, Raw};
 use checkrein_core::ledger::Key;
 use checkrein_core::run::{self, NewRun, Origin, Run, RunContent, RunName};
-use checkrein_core::{Digest, Role, RunId, Subject, ThreadId, audit};
+use checkrein_core::{Digest, Role, RunId, Subject, TenantId, ThreadId, UserId, audit};
 use checkrein_store::{Among, Page};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -80,10 +80,10 @@ impl Engine {
                 return Err(Error::Unauthenticated("the run token has expired"));
             }
             Credential::RunToken(run) => return Ok((run.clone(), None)),
-            Credential::Key { tenant, key, .. } => (tenant, *key),
+            Credential::Member { tenant, key, .. } => (tenant, *key),
         };
-        let no_run = |_| Error::forbidden("calls need a run token, or a key with the role `agent`");
-        let user = caller.with_role(&Role::AGENT).map_err(no_run)?;
+        let no_run = || Error::forbidden("calls need a run token, or a key with the role `agent`");
+        let (user, key) = caller.with_role(&Role::AGENT).ok().zip(key).ok_or_else(no_run)?;
         if name.is_some_and(|name| !(1..=LONGEST_NAME).contains(&name.len())) {
             return Err(Error::Invalid(format!("a run's name is 1 to {LONGEST_NAME} bytes")));
         }
@@ -97,7 +97,7 @@ impl Engine {
             thread: if name.is_some() { ThreadId::of_run(id) } else { ThreadId::of_key(key) },
             subject: None,
             started_by: user.clone(),
-            key,
+            key: Some(key),
             origin: Origin::AgentKey(key),
             lifetime: self.policy().profile(tenant).limits.run_lifetime,
             content: RunContent::default(),
@@ -180,9 +180,13 @@ impl Engine {
         self.run(caller, id).await
     }
 
-    /// The first commit already stops every action of the run. The rest only bring their statuses up to date.
     pub async fn cancel_run(&self, caller: &Caller, id: RunId) -> Result<RunView, Error> {
-        let (tenant, user) = (caller.tenant(), caller.with_role(&Role::APP)?);
+        self.cancel(caller.tenant(), caller.with_role(&Role::APP)?, id).await?;
+        self.run(caller, id).await
+    }
+
+    /// The first commit already stops every action of the run. The rest only bring their statuses up to date.
+    pub(crate) async fn cancel(&self, tenant: &TenantId, user: &UserId, id: RunId) -> Result<(), Error> {
         let actor = user.clone();
         let cancelled = self.store.write(tenant, vec![Key::Run(id)], move |txn| {
             run::cancel(txn, id, &actor)?;
@@ -203,6 +207,6 @@ impl Engine {
                 })
                 .await?;
         }
-        self.run(caller, id).await
+        Ok(())
     }
 }

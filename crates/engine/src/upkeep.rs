@@ -1,4 +1,4 @@
-//! What the gateway does unasked: timers, checkpoints and retention. Any number of gateways may do it at once.
+//! What the gateway does unasked: timers, notices, checkpoints and retention. Any number of gateways may do it at once.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +11,7 @@ use crate::{Engine, Error};
 
 const TIMER_TICK: Duration = Duration::from_millis(100);
 const USAGE_TICK: Duration = Duration::from_millis(500);
+const SESSION_TICK: Duration = Duration::from_mins(1);
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(5);
 const LEFT_LYING: Duration = Duration::from_secs(3);
 const DUE_PER_ROUND: usize = 256;
@@ -24,6 +25,10 @@ pub(crate) fn start(engine: &Arc<Engine>) {
     repeat(engine, "reservations", |engine| async move {
         let is_behind = engine.advance_usage().await?;
         Ok(if is_behind { Duration::ZERO } else { USAGE_TICK })
+    });
+    repeat(engine, "notices", |engine| async move { engine.empty_outbox().await });
+    repeat(engine, "removals of old sessions", |engine| async move {
+        engine.remove_expired_sessions().await.map(|()| SESSION_TICK)
     });
     if engine.store.is_shared() {
         repeat(engine, "signs of life", |engine| async move { engine.show_presence().await });

@@ -149,6 +149,7 @@ impl From<&Action> for Related {
 
 impl ActionView {
     pub(crate) fn of(dossier: Dossier, audience: Audience) -> Self {
+        let needs_person = dossier.action.needs_person();
         let card = (audience == Audience::Reader).then(|| Card::of(&dossier));
         let Dossier { action, content, approvals } = dossier;
         let message = plain_words(&action, content.as_ref());
@@ -182,7 +183,7 @@ impl ActionView {
             repeat: false,
             dry_run: action.dry_run,
             mock: action.mock,
-            needs_person: action.sending.is_some_and(|sending| sending.needs_person),
+            needs_person,
             policy: action.policy,
             created_at: action.created_at.to_string(),
             message,

@@ -61,7 +61,7 @@ impl Offer<'_> {
         paragraphs.join("\n\n")
     }
 
-    fn told(&self, rule: &Rule) -> String {
+    pub(crate) fn told(&self, rule: &Rule) -> String {
         rule.description
             .clone()
             .unwrap_or_else(|| rule.message.render_leniently(&mut self.machine_without_call()))

@@ -3,11 +3,14 @@
 //! Nothing here performs I/O or reads a clock. The environment, the time and the facts are arguments.
 
 mod backend;
+mod channel;
 mod decide;
 mod describe;
 mod exposure;
 mod expr;
+mod issuer;
 mod load;
+mod outline;
 mod policy;
 mod prices;
 mod provider;
@@ -17,10 +20,13 @@ mod source;
 mod tool;
 
 pub use backend::{Endpoint, Transport};
+pub use channel::{Channel, Chat, Service};
 pub use decide::{Answer, Context, Evaluation, PastCall, Unreadable, confirms};
 pub use describe::Format;
 pub use exposure::{Ceiling, Exposure};
+pub use issuer::{Issuer, Protocol, is_safe_address};
 pub use load::{MAX_POLICY_BYTES, load};
+pub use outline::{Outline, RuleOutline};
 pub use policy::{Offer, Policy, Profile};
 pub use provider::Route;
 pub use source::Report;

@@ -1,10 +1,12 @@
 //! A loaded policy, and what it offers to each tenant.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use checkrein_core::action::{Call, Code, Denial, Layer};
+use checkrein_core::activation::Activation;
 use checkrein_core::{Digest, Limits, Name, PolicyVersion, TenantId, Terms, Zone};
 use checkrein_dialects::Model;
 
@@ -14,6 +16,7 @@ use crate::provider::Provider;
 use crate::request::RequestPlan;
 use crate::source::suggest;
 use crate::tool::Tool;
+use crate::{Channel, Issuer};
 
 /// Beyond this many tools, finding the nearest name would cost more than the call.
 const MOST_SUGGESTED: usize = 100;
@@ -22,6 +25,12 @@ pub struct Policy {
     pub version: PolicyVersion,
     /// How long arguments, results and notes are kept.
     pub retention: Duration,
+    /// Where people reach the gateway. It has no trailing slash.
+    pub public_url: Option<String>,
+    /// Those whose `X-Forwarded-For` is believed.
+    pub proxies: Vec<IpAddr>,
+    pub issuers: Vec<Issuer>,
+    pub channels: Vec<Channel>,
     pub(crate) tools: BTreeMap<Name, Tool>,
     pub(crate) backends: Vec<Backend>,
     pub(crate) providers: Vec<Provider>,
@@ -60,6 +69,11 @@ pub struct Offer<'p> {
 impl Policy {
     pub fn profile(&self, tenant: &TenantId) -> &Profile {
         self.tenants.get(tenant).unwrap_or(&self.base)
+    }
+
+    /// What the ledger keeps of it while it is in force.
+    pub fn activation(&self) -> Activation {
+        Activation { version: self.version, notifies: !self.channels.is_empty() }
     }
 
     pub fn tool_count(&self) -> usize {

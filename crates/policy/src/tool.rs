@@ -1,5 +1,6 @@
 //! A tool as it is after loading.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use checkrein_core::action::Effect;
@@ -35,6 +36,7 @@ pub struct Tool {
     /// The facts of one stage depend only on earlier stages.
     pub(crate) stages: Vec<Vec<Fact>>,
     pub(crate) rules: Vec<Rule>,
+    pub(crate) rule_names: Arc<[Name]>,
     pub(crate) amount: Option<Amount>,
     pub(crate) resource: Option<Expr>,
     pub(crate) once_per: Option<Expr>,
@@ -90,7 +92,13 @@ pub(crate) struct Approval {
     pub count: u32,
     pub by_subject: bool,
     pub expires: Option<Duration>,
-    pub show: Vec<(String, Expr)>,
+    pub show: Vec<Show>,
+}
+
+pub(crate) struct Show {
+    pub label: String,
+    pub value: Expr,
+    pub from_model: bool,
 }
 
 pub(crate) struct Exception {

@@ -1,5 +1,6 @@
 //! The parts of a request, each refused with a problem that names the cause.
 
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +11,9 @@ use axum::http::StatusCode;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use checkrein_core::json;
+use checkrein_engine::sign_in::Door;
 use checkrein_engine::{Caller, Engine, Error};
+use checkrein_policy::Policy;
 use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -24,12 +27,34 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 const DISCARD_FOR: Duration = Duration::from_secs(2);
 const RUN_HEADER: &str = "x-checkrein-run";
 
+/// The other end of the connection, or the client that a proxy of ours has added to `X-Forwarded-For`.
+pub(crate) fn client_address(parts: &Parts, policy: &Policy) -> IpAddr {
+    let peer = parts
+        .extensions
+        .get()
+        .map_or(Ipv4Addr::UNSPECIFIED.into(), |peer: &SocketAddr| peer.ip().to_canonical());
+    let forwarded = || {
+        let last = parts
+            .headers
+            .get_all("x-forwarded-for")
+            .iter()
+            .next_back()?
+            .to_str()
+            .ok()?
+            .rsplit(',')
+            .next()?
+            .trim();
+        last.parse().or_else(|_| last.parse().map(|with_port: SocketAddr| with_port.ip())).ok()
+    };
+    policy.proxies.contains(&peer).then(forwarded).flatten().unwrap_or(peer)
+}
+
 pub(crate) fn bearer(parts: &Parts) -> Option<&str> {
     let (scheme, credential) = parts.headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| credential.trim())
 }
 
-/// Whoever presented a valid key or run token. It is extracted before any body is read.
+/// Whoever presented a valid key, run token or JWT. It is extracted before any body is read.
 pub(crate) struct Authenticated(pub Caller);
 
 impl FromRequestParts<Arc<Engine>> for Authenticated {
@@ -37,7 +62,8 @@ impl FromRequestParts<Arc<Engine>> for Authenticated {
 
     async fn from_request_parts(parts: &mut Parts, engine: &Arc<Engine>) -> Result<Self, Problem> {
         let missing = Error::Unauthenticated("send the header `Authorization: Bearer <key or run token>`");
-        Ok(Self(engine.authenticate(bearer(parts).ok_or(missing)?).await?))
+        let proof = engine.authenticate(bearer(parts).ok_or(missing)?);
+        Ok(Self(engine.attempt(Door::Api, client_address(parts, &engine.policy()), proof).await?))
     }
 }
 

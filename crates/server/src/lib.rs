@@ -1,5 +1,6 @@
-//! The HTTP API. It translates between HTTP and the engine, and decides nothing.
+//! The HTTP API and the console. They translate between HTTP and the engine, and decide nothing.
 
+mod console;
 mod extract;
 mod listen;
 mod openapi;
@@ -25,7 +26,9 @@ pub fn router(engine: Arc<Engine>) -> Router {
     routes::all()
         .split_for_parts()
         .0
+        .merge(routes::hooks::routes())
         .fallback(no_route)
         .method_not_allowed_fallback(no_method)
+        .merge(console::routes())
         .with_state(engine)
 }

@@ -20,6 +20,9 @@ pub(crate) struct Problem {
     /// What a program should branch on.
     pub code: &'static str,
     pub detail: String,
+    /// In seconds.
+    #[serde(skip)]
+    retry_after: Option<u64>,
 }
 
 impl Problem {
@@ -32,6 +35,7 @@ impl Problem {
             status: status.as_u16(),
             code,
             detail,
+            retry_after: (status == StatusCode::SERVICE_UNAVAILABLE).then_some(1),
         }
     }
 
@@ -44,6 +48,10 @@ impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         let (status, code) = match &error {
             Error::Unauthenticated(_) => (StatusCode::UNAUTHORIZED, "unauthenticated"),
+            Error::TooManyFailures(wait) => {
+                let problem = Self::new(StatusCode::TOO_MANY_REQUESTS, "rate_limited", error.to_string());
+                return Self { retry_after: Some(wait.as_secs() + 1), ..problem };
+            }
             Error::Invalid(detail) => return Self::invalid(detail),
             Error::Refused(Refusal::NotFound(_)) => (StatusCode::NOT_FOUND, "not_found"),
             Error::Refused(Refusal::Forbidden(_)) => (StatusCode::FORBIDDEN, "forbidden"),
@@ -75,23 +83,22 @@ impl From<Error> for Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let mut response = self.respond(&self);
+        let mut response = self.around(axum::Json(&self));
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(MEDIA_TYPE));
         response
     }
 }
 
 impl Problem {
-    /// The problem's status and headers, around any JSON.
-    pub fn respond(&self, body: impl Serialize) -> Response {
+    /// The problem's status and headers, around any body.
+    pub fn around(&self, body: impl IntoResponse) -> Response {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        let mut response = (status, axum::Json(body)).into_response();
+        let mut response = (status, body).into_response();
         let headers = response.headers_mut();
-        match status {
-            StatusCode::UNAUTHORIZED => headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
-            StatusCode::SERVICE_UNAVAILABLE => headers.insert(RETRY_AFTER, HeaderValue::from_static("1")),
-            _ => None,
-        };
+        headers.extend(self.retry_after.map(|seconds| (RETRY_AFTER, seconds.into())));
+        if status == StatusCode::UNAUTHORIZED {
+            headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
         response
     }
 }

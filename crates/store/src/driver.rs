@@ -30,6 +30,10 @@ impl Cell {
         Self::Int(Some(value.try_into().unwrap_or(i64::MAX)))
     }
 
+    pub fn time(time: Option<Timestamp>) -> Self {
+        Self::Int(time.map(Timestamp::millis))
+    }
+
     pub fn as_int(&self) -> Option<i64> {
         if let Self::Int(number) = self { *number } else { None }
     }

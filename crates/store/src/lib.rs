@@ -25,7 +25,7 @@ pub use clock::{Clock, SystemClock};
 use driver::Reader;
 pub use error::Error;
 pub use postgres::roles::{Grant, grant};
-pub use queries::{Among, Page, StoredEvent};
+pub use queries::{Among, EventFilter, Page, StoredEvent};
 use threads::{Threads, Writers};
 use tokio::sync::mpsc;
 pub use transfer::{backup, move_to_postgres};

@@ -4,12 +4,12 @@ use std::fmt::{Display, Write};
 use std::str::FromStr;
 
 use checkrein_core::action::{Action, Status};
-use checkrein_core::audit::MILESTONE_EVERY;
+use checkrein_core::audit::{MILESTONE_EVERY, Topic};
 use checkrein_core::identity::{ApiKey, Member};
 use checkrein_core::ledger::{Address, Key, Record};
 use checkrein_core::metering::Usage;
-use checkrein_core::run::{self, Run};
-use checkrein_core::{ActionId, Digest, RunId, TenantId, ThreadId, Timestamp, UsageId};
+use checkrein_core::run::{self, Run, RunLabel};
+use checkrein_core::{ActionId, Digest, RunId, SessionId, TenantId, ThreadId, Timestamp, UsageId, UserId};
 
 use crate::driver::Cell;
 use crate::{Error, Store};
@@ -36,6 +36,12 @@ pub enum Among {
     Resource(Digest),
     Thread(ThreadId),
     Run(RunId),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct EventFilter {
+    pub topic: Option<Topic>,
+    pub person: Option<UserId>,
 }
 
 #[derive(Clone, Debug)]
@@ -162,6 +168,48 @@ impl Store {
         self.docs(select.with("LIMIT", Cell::int(page.limit))).await
     }
 
+    /// The actions that wait for a member, soonest to expire first, from after the one with this expiry and id.
+    pub async fn inbox(
+        &self,
+        tenant: &TenantId,
+        after: Option<(Timestamp, ActionId)>,
+        limit: usize,
+    ) -> Result<Vec<Action>, Error> {
+        let (until, id) =
+            after.map_or((Timestamp::default(), String::new()), |(until, id)| (until, id.to_string()));
+        let select = Select::of("doc", "agent_actions", tenant)
+            .with("AND inbox_until IS NOT NULL AND (inbox_until, id) > (", Cell::int(until.millis()))
+            .with(",", Cell::text(id));
+        self.docs(select.with(") ORDER BY inbox_until, id LIMIT", Cell::int(limit))).await
+    }
+
+    /// How many actions wait for a member, counted up to `most`.
+    pub async fn inbox_size(&self, tenant: &TenantId, most: usize) -> Result<usize, Error> {
+        let select = Select::of("id", "agent_actions", tenant);
+        let select =
+            select.with("AND inbox_until IS NOT NULL ORDER BY inbox_until, id LIMIT", Cell::int(most));
+        Ok(self.rows(select, |_| Ok(())).await?.len())
+    }
+
+    /// The runs with a subject or a thread that begins with `text`, each with its cursor. Those of one name come newest first.
+    pub async fn labelled_runs(
+        &self,
+        tenant: &TenantId,
+        text: &str,
+        page: &Page,
+    ) -> Result<Vec<(String, RunId)>, Error> {
+        let start = RunLabel::start(text);
+        let end = format!("{start}{}", char::MAX);
+        let page = Page { after: page.after.clone().filter(|after| *after < end).or(Some(end)), ..*page };
+        let select =
+            Select::of("id, doc", "agent_labels", tenant).and("id >=", Some(start)).page_backwards(&page);
+        self.rows(select, |row| {
+            let (id, doc) = (parsed(row.next())?, parsed::<String>(row.next())?);
+            Ok((id, serde_json::from_str::<RunLabel>(&doc).map_err(|_| corrupt())?.run))
+        })
+        .await
+    }
+
     /// Those of these actions that exist and can be read, in one query.
     pub async fn actions_by_id(&self, ids: &[(TenantId, ActionId)]) -> Result<Vec<Action>, Error> {
         let addresses: Vec<_> =
@@ -178,6 +226,19 @@ impl Store {
     /// The same for reservations.
     pub async fn due_usage(&self, by: Timestamp, limit: usize) -> Result<Vec<(TenantId, UsageId)>, Error> {
         self.due("agent_usage", by, limit).await
+    }
+
+    /// The same for notices, each by the position of its event.
+    pub async fn due_notices(&self, by: Timestamp, limit: usize) -> Result<Vec<(TenantId, u64)>, Error> {
+        self.due("agent_notices", by, limit).await
+    }
+
+    pub async fn expired_sessions(
+        &self,
+        by: Timestamp,
+        limit: usize,
+    ) -> Result<Vec<(TenantId, SessionId)>, Error> {
+        self.due("agent_sessions", by, limit).await
     }
 
     async fn due<Id: FromStr>(
@@ -236,6 +297,26 @@ impl Store {
         let select =
             Select::of("seq, run_id, body, hash", "agent_events", tenant).with("AND seq >", Cell::int(after));
         self.stored_events(select.with("ORDER BY seq LIMIT", Cell::int(limit))).await
+    }
+
+    /// A tenant's events before position `before`, newest first.
+    pub async fn events_before(
+        &self,
+        tenant: &TenantId,
+        filter: &EventFilter,
+        before: u64,
+        limit: usize,
+    ) -> Result<Vec<StoredEvent>, Error> {
+        let (test, value) = match (&filter.person, filter.topic) {
+            (Some(person), _) => ("person =", Some(person.to_string())),
+            (None, topic) => ("topic =", topic.map(|topic| topic.to_string())),
+        };
+        let select = Select::of("seq, run_id, body, hash", "agent_events", tenant)
+            .and(test, value)
+            // Not as a plain comparison, which could use the topic's index in place of the person's.
+            .and("topic || '' =", filter.topic.filter(|_| filter.person.is_some()))
+            .with("AND seq <", Cell::int(before));
+        self.stored_events(select.with("ORDER BY seq DESC LIMIT", Cell::int(limit))).await
     }
 
     /// A run's events from position `after` on. It walks back from the first milestone beyond the page.

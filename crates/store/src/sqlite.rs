@@ -16,9 +16,10 @@ use crate::driver::{Cell, Connection, Reader};
 use crate::tables::{self, EVENTS, ROW_TABLES, Table, table_of};
 use crate::{Clock, Error, Options, Purpose};
 
-const MIGRATIONS: [&str; 2] = [
+const MIGRATIONS: [&str; 3] = [
     include_str!("../migrations/sqlite/0001_ledger.sql"),
     include_str!("../migrations/sqlite/0002_usage.sql"),
+    include_str!("../migrations/sqlite/0003_console.sql"),
 ];
 /// "CKRN", in the file's header.
 const APPLICATION_ID: i32 = 0x434b_524e;
@@ -125,7 +126,7 @@ fn connect(path: &Path) -> Result<rusqlite::Connection, Error> {
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let mut connection = rusqlite::Connection::open_with_flags(path, flags)?;
     connection.busy_handler(Some(wait_while_busy))?;
-    connection.set_prepared_statement_cache_capacity(96);
+    connection.set_prepared_statement_cache_capacity(128);
     // `fullfsync` is what makes a flush reach the disk on macOS.
     connection
         .execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY")?;

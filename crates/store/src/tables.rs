@@ -20,7 +20,7 @@ const fn plain(name: &'static str) -> Table {
     Table { name, columns: &["tenant_id", "id", "doc"], fixed: &[] }
 }
 
-pub(crate) static ROW_TABLES: [Table; 13] = [
+pub(crate) static ROW_TABLES: [Table; 16] = [
     Table { columns: &["tenant_id", "id", "doc", "unsigned_events"], ..plain("agent_tenants") },
     plain("agent_members"),
     plain("agent_keys"),
@@ -39,6 +39,7 @@ pub(crate) static ROW_TABLES: [Table; 13] = [
             "status",
             "resource",
             "due_at",
+            "inbox_until",
         ],
         fixed: &["run_id", "thread", "previous_in_run", "previous_in_thread"],
     },
@@ -49,11 +50,24 @@ pub(crate) static ROW_TABLES: [Table; 13] = [
     plain("agent_counters"),
     plain("agent_settings"),
     Table { columns: &["tenant_id", "id", "doc", "status", "due_at"], ..plain("agent_usage") },
+    Table { columns: &["tenant_id", "id", "doc", "due_at"], ..plain("agent_notices") },
+    Table { columns: &["tenant_id", "id", "doc", "due_at"], ..plain("agent_sessions") },
+    plain("agent_labels"),
 ];
 
 pub(crate) static EVENTS: Table = Table {
     name: "agent_events",
-    columns: &["tenant_id", "seq", "run_id", "body", "hash", "previous_seq", "milestone_of"],
+    columns: &[
+        "tenant_id",
+        "seq",
+        "run_id",
+        "body",
+        "hash",
+        "previous_seq",
+        "milestone_of",
+        "topic",
+        "person",
+    ],
     fixed: &[],
 };
 
@@ -68,18 +82,21 @@ pub(crate) fn table_of(key: &Key) -> usize {
         Key::Action(_) => 5,
         Key::RunContent(_) | Key::Content(_) => 6,
         Key::Approvals(_) => 7,
-        Key::RunName(_) | Key::Mark(_) => 8,
+        Key::RunName(_) | Key::Mark(_) | Key::Posted(_) => 8,
         Key::Resource(_) => 9,
         Key::Counter(_) | Key::SharedCounter(_) | Key::Balance(_) => 10,
         Key::Activation(_) | Key::Presence(_) => 11,
         Key::Usage(_) => 12,
+        Key::Notice(_) => 13,
+        Key::Session(_) => 14,
+        Key::RunLabel(_) => 15,
     }
 }
 
 impl Table {
     /// Every other column is text.
     pub fn is_integer(column: &str) -> bool {
-        matches!(column, "seq" | "previous_seq" | "due_at" | "unsigned_events")
+        matches!(column, "seq" | "previous_seq" | "due_at" | "inbox_until" | "unsigned_events")
     }
 
     /// The columns that an update sets, each with its place among all of them.
@@ -119,11 +136,12 @@ pub(crate) fn row_cells(address: &Address, row: &Row) -> Result<Vec<Cell>, Error
             Cell::maybe(action.previous.in_thread),
             Cell::text(listed_as(action)),
             Cell::maybe(action.marks.resource),
-            Cell::Int(action.due_at.map(|due| due.millis())),
+            Cell::time(action.due_at),
+            Cell::time(action.in_inbox_until()),
         ]),
-        Row::Usage(usage) => {
-            cells.extend([Cell::text(usage.status), Cell::Int(usage.due_at.map(|due| due.millis()))])
-        }
+        Row::Usage(usage) => cells.extend([Cell::text(usage.status), Cell::time(usage.due_at)]),
+        Row::Notice(notice) => cells.push(Cell::int(notice.due_at.millis())),
+        Row::Session(session) => cells.push(Cell::int(session.expires_at.millis())),
         _ => {}
     }
     Ok(cells)
@@ -138,6 +156,8 @@ pub(crate) fn event_cells(event: &Sealed) -> Vec<Cell> {
         Cell::text(event.hash),
         event.previous_in_run.map_or(Cell::Int(None), Cell::int),
         Cell::maybe(event.run.filter(|_| event.is_milestone)),
+        Cell::maybe(event.topic),
+        Cell::maybe(event.person.as_ref()),
     ]
 }
 

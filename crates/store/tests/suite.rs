@@ -11,8 +11,8 @@ use checkrein_core::identity::{self, Member, Tenant};
 use checkrein_core::ledger::Key;
 use checkrein_core::run::{self, NewRun, Origin, Run, RunContent};
 use checkrein_core::{
-    ActionId, Digest, KeyId, Limits, Refusal, Role, RunId, Stop, TenantId, Terms, ThreadId, Timestamp, Txn,
-    UserId, Zone, json,
+    ActionId, Digest, Limits, Refusal, Role, RunId, Stop, TenantId, Terms, ThreadId, Timestamp, Txn, UserId,
+    Zone, json,
 };
 use checkrein_store::{Among, Command, Error, Page, Purpose, Store};
 use futures_util::future::join_all;
@@ -83,7 +83,7 @@ fn new_run(request: &str) -> NewRun {
         thread,
         subject: None,
         started_by: user(),
-        key: KeyId::new(Timestamp::default(), 0),
+        key: None,
         origin,
         lifetime: Duration::from_hours(1),
         content,
@@ -347,10 +347,15 @@ async fn a_database_of_the_first_format_is_brought_up_to_date(database: Database
     drop(store);
     let first_format = match database {
         Database::Sqlite(_) => "PRAGMA user_version = 1",
-        Database::Postgres(_) => "DELETE FROM @migrations WHERE number > 1",
+        Database::Postgres(_) => "DELETE FROM @migrations WHERE number > 1; DROP FUNCTION @secure_like",
     };
-    let undo =
-        format!("UPDATE @agent_runs SET doc = '{first_form}'; DROP TABLE @agent_usage; {first_format}");
+    let undo = format!(
+        "UPDATE @agent_runs SET doc = '{first_form}'; DROP TABLE @agent_usage; DROP TABLE @agent_labels; \
+         DROP TABLE @agent_notices; DROP TABLE @agent_sessions; DROP INDEX @agent_actions_inbox; \
+         DROP INDEX @agent_events_by_topic; DROP INDEX @agent_events_by_person; \
+         ALTER TABLE @agent_actions DROP inbox_until; ALTER TABLE @agent_events DROP topic; \
+         ALTER TABLE @agent_events DROP person; {first_format}"
+    );
     database.execute(&undo).await.unwrap();
 
     let store = database.open().await;

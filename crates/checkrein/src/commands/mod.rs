@@ -4,6 +4,7 @@ pub mod backup;
 pub mod check;
 pub mod db;
 pub mod keys;
+pub mod login;
 pub mod members;
 pub mod runs;
 pub mod serve;

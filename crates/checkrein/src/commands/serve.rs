@@ -39,6 +39,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         TcpListener::bind(&args.listen).await.with_context(|| format!("cannot listen on {}", args.listen))?;
     let engine = gateway::start(&args.database.location, policy, &args.key).await?;
     tracing::info!(policy = %engine.policy().version, "listening on http://{}", listener.local_addr()?);
+    tracing::info!("the console is at /console; `checkrein login --user NAME` prints a link to it");
     tokio::spawn(args.policy.watch(stamp, hangups, engine.clone()));
     gateway::serve(engine, listener, termination).await
 }

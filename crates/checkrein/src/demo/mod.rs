@@ -133,7 +133,7 @@ async fn cast(engine: &Engine, client: &Client, tenant: &str) -> anyhow::Result<
         admin.create_key(user.parse()?, roles).await?.key.context("a new key has no secret")
     };
     let (app_key, approver_key) =
-        (key("helpdesk-app", &["app"]).await?, key("demo-approver", &["finance", "support"]).await?);
+        (key("helpdesk-app", &["app"]).await?, key("demo-approver", &["finance", "support", "admin"]).await?);
     Ok(Cast {
         app: client.with_credential(&app_key),
         approver: client.with_credential(&approver_key),
@@ -142,11 +142,13 @@ async fn cast(engine: &Engine, client: &Client, tenant: &str) -> anyhow::Result<
     })
 }
 
-fn invite(action: &Value, cast: &Cast, url: &str) -> anyhow::Result<()> {
+async fn invite(action: &Value, cast: &Cast, url: &str) -> anyhow::Result<()> {
     let (program, id, hash) = (std::env::current_exe()?, text(&action["id"]), text(&action["hash"]));
     let (program, key) = (program.display().to_string().replace('\'', r"'\''"), &cast.approver_key);
     println!("\nOne action waits for you:\n\n{}\n", action_card(action));
-    println!("Approve it from another terminal:\n");
+    let link = text(&cast.approver.post("/v1/sign-in-links", &json!({})).await?["url"]);
+    println!("Decide in the console. This link signs you in, once:\n\n  {url}{link}\n");
+    println!("Or approve it from another terminal:\n");
     println!("  '{program}' approvals approve {id} --url {url} --key {key} --hash {hash}\n");
     println!("or over HTTP:\n");
     println!(
@@ -165,7 +167,7 @@ async fn follow(
     while let Some(waiting) = &conversation.waits_for {
         let path = format!("/v1/actions/{}", text(&waiting["id"]));
         let mut action = cast.approver.get(&path).await?;
-        invite(&action, cast, url)?;
+        invite(&action, cast, url).await?;
         while !serde_json::from_value::<checkrein_core::action::Status>(action["status"].clone())?.is_final()
         {
             action = cast.app.get(&format!("{path}?wait=60")).await?;

@@ -86,7 +86,7 @@ fn show(step: Step<'_>) {
 
 impl<'a> Conversation<'a> {
     async fn start(cast: &'a Cast, subject: &str, model: &str, request: &str) -> anyhow::Result<Self> {
-        let run = cast.app.post("/v1/runs", &json!({ "subject": subject, "request": request })).await?;
+        let run = cast.app.post("/v1/runs", &json!({ "subject": subject, "request": request, "attributes": { "ticket": subject.replace("customer", "t") } })).await?;
         let agent = Agent::new(cast.app.with_credential(&text(&run["token"])), model, request).await?;
         let mut conversation = Self { cast, run: text(&run["id"]), agent, waits_for: None };
         conversation.go_on().await?;

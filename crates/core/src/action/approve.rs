@@ -1,10 +1,10 @@
 //! What people do to an action: approve, reject, resolve, cancel.
 
 use super::life::Life;
-use super::{Approval, Grant, Layer, Status, timers};
+use super::{Action, Approval, Grant, Layer, Status, timers};
 use crate::audit::{Event, Kind};
 use crate::identity::has_role;
-use crate::run::Origin;
+use crate::run::{Origin, Run};
 use crate::{ActionId, Conflict, Digest, Refusal, Role, Stop, Txn, UserId};
 
 fn conflict<T>(kind: Conflict, message: impl Into<String>) -> Result<T, Stop> {
@@ -16,12 +16,18 @@ fn by(user: &UserId) -> Event {
 }
 
 /// Checks that `user` may speak for `role` on this action.
-fn authorise(life: &Life<'_, '_>, user: &UserId, role: &Role, is_relayed: bool) -> Result<(), Stop> {
-    if !has_role(life.txn, user, role)? {
+pub fn authorise(
+    txn: &Txn<'_>,
+    action: &Action,
+    user: &UserId,
+    role: &Role,
+    is_relayed: bool,
+) -> Result<(), Stop> {
+    if !has_role(txn, user, role)? {
         return Err(Refusal::Forbidden(format!("this needs the role `{role}`")).into());
     }
     // An application may relay its customer's answer on a run that it started. An agent may not.
-    let run = life.run()?;
+    let run = txn.get::<Run>(&action.run)?;
     if run.started_by == *user && !(is_relayed && matches!(run.origin, Origin::Token(_))) {
         return Err(Refusal::Forbidden("whoever started a run cannot decide on its actions".into()).into());
     }
@@ -43,7 +49,7 @@ fn awaiting_answer<'t, 'a>(
 ) -> Result<(Life<'t, 'a>, Approval), Stop> {
     let life = Life::load(txn, id)?;
     let approval = terms_of(&life)?;
-    authorise(&life, user, &approval.needs.answering_role(), approval.needs.by_subject)?;
+    authorise(life.txn, &life.action, user, &approval.needs.answering_role(), approval.needs.by_subject)?;
     let status = match life.action.status {
         Status::Pending if life.run()?.is_cancelled() => Status::Cancelled,
         Status::Pending if life.is_expired() => Status::Expired,
@@ -115,7 +121,7 @@ pub fn resolve(
 ) -> Result<(), Stop> {
     let mut life = Life::load(txn, id)?;
     let role = terms_of(&life)?.needs.role;
-    authorise(&life, user, &role, false)?;
+    authorise(life.txn, &life.action, user, &role, false)?;
     let (Status::Unknown, Some(sending)) = (life.action.status, &life.action.sending) else {
         return conflict(Conflict::WrongState, format!("the action is {}, not unknown", life.action.status));
     };

@@ -188,7 +188,10 @@ fn back_to_pending(mut life: Life<'_, '_>, plan: &Plan) -> Result<(), Stop> {
     if life.approvals()?.given.is_empty() {
         life.action.approval = Some(Approval { needs: plan.needs.clone(), expires_at });
         life.action.decided_by = Some(plan.needs.layer());
-        life.edit_content(|content| content.message.clone_from(&plan.escalation))?;
+        life.edit_content(|content| {
+            content.message.clone_from(&plan.escalation);
+            content.passed = plan.passed();
+        })?;
     }
     life.action.exception = None;
     life.enter(

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Action, Approvals, Content, Denial, Effect, Mark, Reason, Resource, Status, timers};
+use super::{Action, Approvals, Content, Denial, Effect, Mark, Reason, Resource, Status, tally, timers};
 use crate::audit::{Event, Kind};
 use crate::metering::tool as priced;
 use crate::run::Run;
@@ -120,6 +120,7 @@ impl<'t, 'a> Life<'t, 'a> {
         let was_open = was.is_some() && self.action.is_open();
         // A lease that ran out was not being worked on, so an outage does not use up the run's active time.
         let worked_until = self.action.due_at.map_or(self.txn.now(), |due| due.min(self.txn.now()));
+        let waited = self.txn.now().since(self.action.updated_at);
         self.action.status = status;
         self.action.updated_at = self.txn.now();
         self.action.due_at = None;
@@ -138,7 +139,11 @@ impl<'t, 'a> Life<'t, 'a> {
                 run.call_began(now);
             }
         })?;
-        if self.action.dry_run { Ok(()) } else { self.settle_holds(was) }
+        if self.action.dry_run {
+            return Ok(());
+        }
+        tally::count(self.txn, &self.action, was, waited)?;
+        self.settle_holds(was)
     }
 
     fn record(&mut self, details: Event) {
@@ -153,6 +158,8 @@ impl<'t, 'a> Life<'t, 'a> {
             decided_by: action.decided_by,
             exception: action.exception.clone(),
             policy: Some(action.policy),
+            // The caller of one that never got as far as needing approval has its answer already.
+            is_announced: action.approval.is_some() && action.is_at_rest() && !action.dry_run,
             ..details
         };
         self.note(event);

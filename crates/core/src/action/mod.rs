@@ -21,10 +21,11 @@ mod marks;
 mod outcome;
 mod propose;
 mod state;
+pub mod tally;
 mod timers;
 mod verdict;
 
-pub use approve::{approve, cancel, reject, resolve};
+pub use approve::{approve, authorise, cancel, reject, resolve};
 pub(crate) use claim::paused;
 pub use claim::{Permit, claim, claim_again, postpone};
 pub use marks::{Mark, REPEAT_WINDOW, Resource};

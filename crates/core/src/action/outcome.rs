@@ -7,7 +7,7 @@ use super::{Code, Denial, Effect, Layer, Permit, Status};
 use crate::audit::{Event, Kind};
 use crate::json::Raw;
 use crate::metering::tool as priced;
-use crate::run::{Run, adopt};
+use crate::run::{Run, RunLabel, adopt};
 use crate::{ActionId, Name, Stop, Subject, Txn};
 
 const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(250);
@@ -133,6 +133,9 @@ fn identify(life: &mut Life<'_, '_>, subject: &Subject) -> Result<bool, Stop> {
     let is_adopted = adopt(life.txn, &life.action.thread, subject)?;
     if is_adopted {
         life.txn.update(&life.action.run, |run: &mut Run| run.subject = Some(subject.clone()))?;
+        let label = RunLabel::id(subject.as_str(), life.action.run);
+        life.txn.find::<RunLabel>(&label)?;
+        life.txn.put(label, RunLabel { run: life.action.run });
         life.note(Event::new(Kind::ThreadIdentified));
     }
     Ok(is_adopted)
@@ -164,7 +167,7 @@ pub(super) fn keep_looking(mut life: Life<'_, '_>, is_stuck: bool) -> Result<(),
         && (is_stuck || !has_lookup || age >= PATIENCE)
     {
         sending.needs_person = true;
-        life.note(Event::new(Kind::NeedsPerson));
+        life.note(Event { is_announced: true, ..Event::new(Kind::NeedsPerson) });
     }
     life.store();
     Ok(())

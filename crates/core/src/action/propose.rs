@@ -1,5 +1,6 @@
 //! From a model's call to its first decision.
 
+use compact_str::ToCompactString;
 use serde_json::value::RawValue;
 
 use super::life::{GRACE, Life, about};
@@ -167,6 +168,7 @@ fn new_action(proposal: &Proposal, run: &Run, previous: Previous, terms: &Terms,
         policy: terms.policy,
         previous,
         created_at: now,
+        day: now.day(&terms.zone).to_compact_string(),
         updated_at: now,
         due_at: None,
         lease: 0,
@@ -216,6 +218,7 @@ fn conclude(mut life: Life<'_, '_>, verdict: &Verdict, terms: &Terms) -> Result<
     life.edit_content(|content| {
         content.call = Some(plan.call.clone());
         content.shown.clone_from(&plan.shown);
+        content.passed = plan.passed();
         content.message.clone_from(&plan.escalation);
     })?;
     let expires_at = life.txn.now() + plan.expires;

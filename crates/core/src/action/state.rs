@@ -105,6 +105,9 @@ pub struct Action {
     pub hash: Digest,
     pub policy: PolicyVersion,
     pub created_at: Timestamp,
+    /// The tenant's day at that time, under which it is tallied.
+    #[serde(default)]
+    pub day: Name,
     /// When the status last changed.
     pub updated_at: Timestamp,
     /// When [`advance`](super::advance) next has something to do.
@@ -147,6 +150,16 @@ impl Action {
     /// Whether its caller can be answered: it has ended, or waits for something that may take long.
     pub fn is_at_rest(&self) -> bool {
         !self.is_open() || matches!(self.status, Status::Pending | Status::Unknown)
+    }
+
+    /// When it expires, if it waits for a member's answer and not for the customer's.
+    pub fn in_inbox_until(&self) -> Option<Timestamp> {
+        let approval = self.approval.as_ref().filter(|_| self.status == Status::Pending && !self.dry_run)?;
+        (!approval.needs.by_subject).then_some(approval.expires_at)
+    }
+
+    pub fn needs_person(&self) -> bool {
+        self.sending.as_ref().is_some_and(|sending| sending.needs_person)
     }
 
     /// Whether anything can still happen to it. A dry run ends with its verdict, whatever that is.
@@ -235,6 +248,9 @@ pub struct Content {
     pub facts: Option<Raw>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shown: Vec<Shown>,
+    /// The rules that held.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub passed: Vec<Name>,
     /// What will be sent. The claim freezes it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub call: Option<Call>,
@@ -257,6 +273,7 @@ impl Content {
             unknown_tool: None,
             facts: None,
             shown: Vec::new(),
+            passed: Vec::new(),
             call: None,
             lookup: None,
             message: None,

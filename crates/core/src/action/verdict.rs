@@ -1,5 +1,6 @@
 //! What a policy concludes about one call. The ledger adds what only it knows: limits, repeats and caps.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -46,6 +47,8 @@ pub struct Plan {
     pub call: Call,
     pub lookup: Option<Lookup>,
     pub shown: Vec<Shown>,
+    /// The names of all the tool's rules.
+    pub rules: Arc<[Name]>,
     pub resource: Option<Digest>,
     pub once: Option<Digest>,
     /// Who approves unless that is waived, and who settles an unknown outcome.
@@ -54,6 +57,12 @@ pub struct Plan {
     pub waiver: Option<Waiver>,
     /// The messages of the rules that sent it to a person.
     pub escalation: Option<String>,
+}
+
+impl Plan {
+    pub(super) fn passed(&self) -> Vec<Name> {
+        self.rules.iter().filter(|rule| !self.needs.escalated_by.contains(rule)).cloned().collect()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -75,7 +84,7 @@ pub struct Requirement {
 
 impl Requirement {
     /// The role whose key gives the answer. The application relays the customer's.
-    pub(super) fn answering_role(&self) -> Role {
+    pub fn answering_role(&self) -> Role {
         if self.by_subject { Role::APP } else { self.role.clone() }
     }
 
@@ -89,6 +98,9 @@ impl Requirement {
 pub struct Shown {
     pub label: String,
     pub value: serde_json::Value,
+    /// It is computed from the arguments, which the model wrote.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub from_model: bool,
 }
 
 keywords! {

@@ -44,11 +44,26 @@ keywords! {
         RoleRevoked = "role.revoked",
         KeyCreated = "key.created",
         KeyRevoked = "key.revoked",
+        LinkCreated = "session.link_created",
+        SessionStarted = "session.started",
+        SessionEnded = "session.ended",
+        NotificationFailed = "notification.failed",
         TenantPaused = "tenant.paused",
         TenantResumed = "tenant.resumed",
         ContentErased = "content.erased",
         #[default]
         Checkpoint = "checkpoint",
+    }
+}
+
+keywords! {
+    /// What a reader of the log may be looking for. The routine of calls that went well has none.
+    Topic {
+        Approvals = "approvals",
+        Denials = "denials",
+        Problems = "problems",
+        Budgets = "budgets",
+        Access = "access",
     }
 }
 
@@ -64,6 +79,9 @@ macro_rules! event {
             pub(crate) kind: Kind,
             #[serde(skip_serializing_if = "Option::is_none")]
             pub(crate) usage: Option<UsageId>,
+            /// Whether it goes into the outbox too.
+            #[serde(skip)]
+            pub(crate) is_announced: bool,
         }
     };
 }
@@ -77,6 +95,7 @@ event! {
     at: String,
     attempt: u32,
     budget: Budget,
+    channel: Name,
     code: Code,
     cost_micros: u64,
     count: u64,
@@ -91,6 +110,8 @@ event! {
     member: UserId,
     mock: bool,
     model: Name,
+    /// The position of the event that could not be announced.
+    notice: u64,
     overrun: bool,
     percent: u8,
     policy: PolicyVersion,
@@ -112,6 +133,36 @@ event! {
 impl Event {
     pub(crate) fn new(kind: Kind) -> Self {
         Self { kind, ..Self::default() }
+    }
+
+    pub(super) fn topic(&self) -> Option<Topic> {
+        use Kind as K;
+        Some(match self.kind {
+            K::Pending | K::ApprovalGiven | K::Rejected | K::Expired => Topic::Approvals,
+            K::Approved if self.decided_by != Some(Layer::Rules) => Topic::Approvals,
+            K::Denied => Topic::Denials,
+            K::Unknown | K::NeedsPerson | K::Failed | K::LateSuccess | K::NotificationFailed => {
+                Topic::Problems
+            }
+            K::Succeeded if self.actor.is_some() => Topic::Problems,
+            K::BudgetThreshold | K::UsageRefused | K::UsageUnresolved => Topic::Budgets,
+            K::UsageSettled if self.overrun.is_some() || self.settled_by != Some(Settler::Reply) => {
+                Topic::Budgets
+            }
+            K::RoleGranted
+            | K::RoleRevoked
+            | K::KeyCreated
+            | K::KeyRevoked
+            | K::TenantPaused
+            | K::TenantResumed => Topic::Access,
+            K::LinkCreated | K::SessionStarted | K::SessionEnded => Topic::Access,
+            _ => return None,
+        })
+    }
+
+    /// Who did it, unless it is an application's routine.
+    pub(super) fn person(&self) -> Option<UserId> {
+        self.actor.clone().filter(|_| !matches!(self.kind, Kind::RunStarted | Kind::RunFinished))
     }
 
     #[expect(clippy::expect_used, reason = "strings and integers always serialise")]

@@ -5,11 +5,11 @@ mod event;
 mod verify;
 
 pub use checkpoint::{PublicKey, SigningKey, checkpoint};
-pub use event::{Event, Kind};
+pub use event::{Event, Kind, Topic};
 use serde::{Deserialize, Serialize};
 pub use verify::{Break, Summary, Verifier};
 
-use crate::{Digest, RunId, TenantId, Timestamp};
+use crate::{Digest, RunId, TenantId, Timestamp, UserId};
 
 pub const MILESTONE_EVERY: u64 = 128;
 
@@ -30,6 +30,8 @@ pub struct Sealed {
     pub previous_in_run: Option<u64>,
     /// Set on every [`MILESTONE_EVERY`]th event of a run, so that a page can start near any place in a long run.
     pub is_milestone: bool,
+    pub topic: Option<Topic>,
+    pub person: Option<UserId>,
     /// The event's canonical JSON, exactly as hashed.
     pub body: String,
     pub hash: Digest,
@@ -38,7 +40,7 @@ pub struct Sealed {
 impl Chain {
     pub(crate) fn append(&mut self, event: Event, tenant: &TenantId, now: Timestamp) -> Sealed {
         self.seq += 1;
-        let run = event.run;
+        let (run, topic, person) = (event.run, event.topic(), event.person());
         let body = event.into_body(tenant, self.seq, now);
         self.hash = self.hash.chain(body.as_bytes());
         Sealed {
@@ -47,6 +49,8 @@ impl Chain {
             run,
             previous_in_run: None,
             is_milestone: false,
+            topic,
+            person,
             body,
             hash: self.hash,
         }

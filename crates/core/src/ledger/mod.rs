@@ -11,8 +11,10 @@ use foldhash::HashMap;
 pub use record::{Key, Record, Row};
 
 use crate::action::Work;
+use crate::activation::Activation;
 use crate::audit::{Event, MILESTONE_EVERY, Sealed};
 use crate::identity::Tenant;
+use crate::notice::Notice;
 use crate::run::Run;
 use crate::{Refusal, TenantId, Timestamp};
 
@@ -239,7 +241,12 @@ impl Txn<'_> {
         }
         let (mut chain, mut all) = (self.tenant()?.chain, Vec::with_capacity(self.events.len()));
         for event in std::mem::take(&mut self.events) {
+            let is_announced = event.is_announced;
             let mut sealed = chain.append(event, self.tenant, self.now);
+            if is_announced && self.find::<Activation>(&Activation::ID)?.is_some_and(|policy| policy.notifies)
+            {
+                self.put(sealed.seq, Notice::new(self.now));
+            }
             if let Some(run) = sealed.run {
                 self.update(&run, |run: &mut Run| {
                     run.events += 1;

@@ -10,8 +10,10 @@ use crate::activation::{Activation, Presence};
 use crate::caps::{Counter, SharedCounter};
 use crate::identity::{ApiKey, Member, Tenant};
 use crate::metering::{Balance, Usage};
-use crate::run::{Run, RunContent, RunName, Thread};
-use crate::{ActionId, Digest, KeyId, PolicyVersion, RunId, TenantId, ThreadId, UsageId, UserId};
+use crate::notice::{Notice, Posted};
+use crate::run::{Run, RunContent, RunLabel, RunName, Thread};
+use crate::session::Session;
+use crate::{ActionId, Digest, KeyId, PolicyVersion, RunId, SessionId, TenantId, ThreadId, UsageId, UserId};
 
 pub trait Record: Clone + Serialize + DeserializeOwned {
     type Id: Clone;
@@ -89,6 +91,7 @@ records! {
     Content by ActionId, "action";
     Approvals by ActionId, "approval";
     Mark by Digest, "mark";
+    Posted by Digest, "message";
     Resource by Digest, "resource";
     Counter by String, "counter";
     SharedCounter by String, "counter";
@@ -96,6 +99,9 @@ records! {
     Activation by &'static str, "policy";
     Presence by PolicyVersion, "policy";
     Usage by UsageId, "reservation";
+    Notice by u64, "notice";
+    Session by SessionId, "session";
+    RunLabel by String, "run";
 }
 
 impl Key {

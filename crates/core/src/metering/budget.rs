@@ -3,12 +3,12 @@
 use std::fmt::Write;
 
 use rust_decimal::Decimal;
+use rust_decimal::prelude::ToPrimitive;
 use serde::{Deserialize, Serialize};
 
 use super::{Usage, UsageStatus};
 use crate::action::{Code, Denial, Layer};
 use crate::audit::{Event, Kind};
-use crate::ledger::Key;
 use crate::run::{Run, subject_of};
 use crate::text_form::keywords;
 use crate::{Day, Digest, RunId, Stop, Subject, Terms, Txn};
@@ -61,6 +61,10 @@ impl Budgets {
         self
     }
 
+    pub fn of(self, budget: Budget) -> Option<u64> {
+        self.0[budget as usize]
+    }
+
     pub fn iter(self) -> impl Iterator<Item = (Budget, u64)> {
         Budget::ALL.iter().copied().zip(self.0).filter_map(|(budget, micros)| Some((budget, micros?)))
     }
@@ -71,6 +75,11 @@ pub fn dollars(micros: u64) -> String {
     let mut figure = Decimal::from_i128_with_scale(micros.into(), 6).normalize();
     figure.rescale(figure.scale().max(2));
     format!("{figure} USD")
+}
+
+/// `None` for an amount that is negative, or finer than a microdollar.
+pub fn micros_of(dollars: Decimal) -> Option<u64> {
+    dollars.checked_mul(Decimal::from(1_000_000)).filter(Decimal::is_integer)?.to_u64()
 }
 
 /// The use of one budget in one period.
@@ -129,6 +138,7 @@ impl Balance {
                     budget: Some(self.budget),
                     percent: Some(percent),
                     limit_micros: Some(self.limit),
+                    is_announced: true,
                     ..Event::new(Kind::BudgetThreshold)
                 });
             }
@@ -147,8 +157,8 @@ fn account_name(budget: Budget, day: Day, owner: &str) -> String {
 }
 
 /// The one balance, beside the run's own, that every call of a tenant reads.
-pub fn tenant_day_key(day: Day) -> Key {
-    Key::Balance(account_name(Budget::TenantDay, day, ""))
+pub fn tenant_day_account(day: Day) -> String {
+    account_name(Budget::TenantDay, day, "")
 }
 
 /// One budget as it stands now.

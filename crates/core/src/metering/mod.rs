@@ -14,7 +14,7 @@ mod price;
 pub(crate) mod tool;
 mod usage;
 
-pub use budget::{Balance, Budget, Budgets, dollars, tenant_day_key};
+pub use budget::{Balance, Budget, Budgets, dollars, micros_of, tenant_day_account};
 pub use model_call::{ModelCall, OutputLimit, Reservation, Reserved, check_open, reserve};
 pub use price::{Ceiling, Price, Rates, Schedule, Tier, Tokens};
 pub use usage::{

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use checkrein_core::action::tally::Tally;
 use checkrein_core::action::{
     self, Action, Code, Denial, Dossier, Effect, Layer, Marks, Opened, Outcome, Permit, Proposal, Status,
     Verdict,
@@ -182,6 +183,7 @@ impl Engine {
     ) -> Result<Opened, Error> {
         let (run, starts) = (&incoming.run, incoming.starts.clone());
         let mut needs = vec![Key::Run(run.id), Key::Activation(Activation::ID)];
+        needs.push(Key::Counter(Tally::Funnel.counter(self.store.now().day(&terms.zone))));
         let uses_thread = run.subject.is_none() || run.thread.own_run().is_none();
         needs.extend(uses_thread.then(|| Key::Thread(run.thread.clone())));
         needs.extend([proposal.marks.repeat, proposal.marks.duplicate].into_iter().flatten().map(Key::Mark));

@@ -49,10 +49,12 @@ impl Engine {
                 Err(Error::Unauthenticated("the run token has expired"))
             }
             Credential::RunToken(_) => Ok(Audience::Agent),
-            Credential::Key { member, .. } if !member.reads() && member.has(&Role::AGENT) => {
+            Credential::Member { member, key: Some(_), .. }
+                if !member.reads() && member.has(&Role::AGENT) =>
+            {
                 Ok(Audience::Agent)
             }
-            Credential::Key { .. } => caller.reader().map(|_| Audience::Reader),
+            Credential::Member { .. } => caller.reader().map(|_| Audience::Reader),
         }
     }
 
@@ -71,8 +73,8 @@ impl Engine {
                 let action = txn.get::<Action>(&id)?;
                 Ok(match &caller.0 {
                     Credential::RunToken(run) => run.thread == action.thread,
-                    Credential::Key { key, .. } => {
-                        txn.get::<Run>(&action.run)?.origin == Origin::AgentKey(*key)
+                    Credential::Member { key, .. } => {
+                        Some(txn.get::<Run>(&action.run)?.origin) == key.map(Origin::AgentKey)
                     }
                 })
             });
@@ -83,18 +85,22 @@ impl Engine {
             self.store.catch_up(tenant).await;
             dossier = self.dossier(tenant, id).await?;
         }
-        // It is for whoever still has to decide.
-        let resource = dossier.action.marks.resource.filter(|_| dossier.action.is_open());
+        // They are for whoever still has to decide.
+        let is_wanted = audience == Audience::Reader && dossier.action.is_open();
+        let related = if is_wanted { self.related(tenant, &dossier.action).await? } else { Vec::new() };
         let mut view = ActionView::of(dossier, audience);
-        if let (Some(card), Some(resource)) = (&mut view.card, resource) {
-            let others = self
-                .store
-                .actions(tenant, &Among::Resource(resource), &Page::first(MOST_RELATED + 1))
-                .await?;
-            card.related =
-                others.iter().filter(|other| other.id != id).take(MOST_RELATED).map(Related::from).collect();
+        if let Some(card) = &mut view.card {
+            card.related = related.iter().map(Related::from).collect();
         }
         Ok(view)
+    }
+
+    /// The latest other actions on the same resource.
+    pub(crate) async fn related(&self, tenant: &TenantId, action: &Action) -> Result<Vec<Action>, Error> {
+        let Some(resource) = action.marks.resource else { return Ok(Vec::new()) };
+        let latest =
+            self.store.actions(tenant, &Among::Resource(resource), &Page::first(MOST_RELATED + 1)).await?;
+        Ok(latest.into_iter().filter(|other| other.id != action.id).take(MOST_RELATED).collect())
     }
 
     /// Newest first. An agent sees its own thread; `run_name` is an agent key's name for its run.
@@ -110,8 +116,9 @@ impl Engine {
             let own_thread = match (&caller.0, run_name) {
                 _ if audience == Audience::Reader => None,
                 (Credential::RunToken(run), _) => Some(run.thread.clone()),
-                (Credential::Key { key, .. }, None) => Some(ThreadId::of_key(*key)),
-                (Credential::Key { key, .. }, Some(name)) => {
+                (Credential::Member { key: None, .. }, _) => return Err(Refusal::NotFound("run").into()),
+                (Credential::Member { key: Some(key), .. }, None) => Some(ThreadId::of_key(*key)),
+                (Credential::Member { key: Some(key), .. }, Some(name)) => {
                     Some(ThreadId::of_run(txn.get::<RunName>(&RunName::id(*key, name))?.run))
                 }
             };

@@ -35,9 +35,9 @@ struct Watch<'a> {
 }
 
 impl Watchers {
-    pub fn wake(&self, changed: &[ActionId]) {
+    pub fn wake(&self, at_rest: &[ActionId]) {
         let all = self.0.lock();
-        changed.iter().filter_map(|id| all.get(id)).for_each(|watched| watched.changes.notify_waiters());
+        at_rest.iter().filter_map(|id| all.get(id)).for_each(|watched| watched.changes.notify_waiters());
     }
 
     fn watch(&self, tenant: &TenantId, id: ActionId) -> Watch<'_> {
@@ -81,7 +81,7 @@ impl Engine {
         Ok(POLL_PAUSE + POLL_PAUSE_EACH.saturating_mul(actions.len().try_into().unwrap_or(u32::MAX)))
     }
 
-    pub(super) async fn dossier(&self, tenant: &TenantId, id: ActionId) -> Result<Dossier, Error> {
+    pub(crate) async fn dossier(&self, tenant: &TenantId, id: ActionId) -> Result<Dossier, Error> {
         Ok(self.store.read(tenant, dossier_keys(id), |txn| Dossier::read(txn, id)).await?)
     }
 

@@ -100,11 +100,10 @@ pub(super) async fn exchange(
         Ok(Err(_)) => Err("the answer was cut off"),
         Err(_) => Err("the answer did not end in time"),
     };
-    let retry_after = head.headers.get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok());
     Reply::Answered(Response {
         status: head.status.as_u16(),
         request_id: request_id(&head.headers, secrets),
-        retry_after: retry_after.map(Duration::from_secs),
+        retry_after: retry_after(&head.headers),
         body,
     })
 }
@@ -139,6 +138,10 @@ fn build(
     }
     let body = wanted.body.as_ref().map(|body| Bytes::copy_from_slice(body.get().as_bytes()));
     json_request(wanted.method.as_str(), [url, &wanted.path], headers, body)
+}
+
+pub(crate) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    headers.get(RETRY_AFTER)?.to_str().ok()?.parse().ok().map(Duration::from_secs)
 }
 
 /// It goes into the audit log, which holds no free text.

@@ -12,7 +12,9 @@ use checkrein_core::{ActionId, Name};
 use checkrein_policy::{Endpoint, Transport};
 
 pub use self::http::{HttpClient, NoReply, http_client};
-pub(crate) use self::http::{client_keeping_idle, head, json_request, request_id, without_secrets};
+pub(crate) use self::http::{
+    client_keeping_idle, head, json_request, request_id, retry_after, without_secrets,
+};
 
 /// The most that is read of one answer.
 pub const MAX_RESPONSE_BYTES: usize = 4 << 20;

@@ -145,7 +145,7 @@ impl Engine {
         let needs = vec![
             Key::Run(run.id),
             Key::Activation(Activation::ID),
-            metering::tenant_day_key(now.day(&terms.zone)),
+            Key::Balance(metering::tenant_day_account(now.day(&terms.zone))),
         ];
         let reserved = self.store.write(&run.tenant, needs, move |txn| {
             if let Some(new) = &starts

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use checkrein_core::action::{Action, Effect, Status};
-use checkrein_core::metering::{Balance, Item, Settler, Usage, UsageStatus, tenant_day_key};
+use checkrein_core::metering::{Balance, Item, Settler, Usage, UsageStatus, tenant_day_account};
 use checkrein_core::{TenantId, run};
 use checkrein_dialects::Dialect;
 use checkrein_engine::Paging;
@@ -148,7 +148,7 @@ pub async fn check(
         check_balance(&run.spend, sums(records.iter().filter(|usage| usage.run == run.id)), RUN_BUDGET);
     }
     for day in records.iter().map(|usage| usage.day).collect::<BTreeSet<_>>() {
-        let name = tenant_day_key(day).to_string();
+        let name = tenant_day_account(day);
         let balance = store.read(tenant, Vec::new(), |txn| txn.get::<Balance>(&name).cloned()).await.unwrap();
         check_balance(&balance, sums(records.iter().filter(|usage| usage.day == day)), DAY_BUDGET);
     }

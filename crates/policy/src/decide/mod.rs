@@ -21,7 +21,7 @@ use serde_json::Value;
 use crate::Offer;
 use crate::expr::{Expr, Fault, Machine, Slot, Val};
 use crate::request::{RequestPlan, Unbuildable};
-use crate::tool::{BUILT_IN, NOW};
+use crate::tool::{BUILT_IN, NOW, Show};
 
 const LONGEST_MESSAGE: usize = 2000;
 
@@ -229,6 +229,7 @@ impl Evaluation<'_> {
             call,
             lookup: self.lookup()?,
             shown,
+            rules: tool.rule_names.clone(),
             resource: self.resource()?,
             once: tool
                 .once_per
@@ -301,10 +302,10 @@ impl Evaluation<'_> {
 
     fn shown(&mut self) -> Result<Vec<Shown>, Denial> {
         let tool = self.offer.tool;
-        let show = |(label, expr): &(String, Expr)| {
+        let show = |Show { label, value: expr, from_model }: &Show| {
             let value =
                 serde_json::to_value(self.value(&format!("`show.{label}`"), expr)?).unwrap_or_default();
-            Ok(Shown { label: label.clone(), value })
+            Ok(Shown { label: label.clone(), value, from_model: *from_model })
         };
         tool.approval.show.iter().map(show).collect()
     }

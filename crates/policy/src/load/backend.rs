@@ -61,7 +61,7 @@ pub(super) fn overlaid(fields: &Fields, base: &Access, report: &mut Report) -> A
 }
 
 /// No message here quotes the value, which may have come from the environment.
-fn url(node: &Node) -> Result<String, Mistake> {
+pub(super) fn url(node: &Node) -> Result<String, Mistake> {
     let text = node.words()?.trim_end_matches('/');
     let uri = text.replace(TENANT, "tenant").parse::<Uri>().ok();
     let authority = uri

@@ -1,7 +1,9 @@
 //! From the file's text to a [`Policy`]. Loading goes on after a mistake, so that one run reports them all.
 
 mod backend;
+mod channel;
 mod fact;
+mod issuer;
 mod library;
 mod price;
 mod profile;
@@ -26,9 +28,14 @@ const DEFAULT_RETENTION: Duration = Duration::from_hours(30 * 24);
 const TEN_YEARS: Duration = Duration::from_hours(3650 * 24);
 
 #[rustfmt::skip]
-const KEYS: [&str; 14] = [
+const KEYS: [&str; 18] = [
     "version", "limits", "time_zone", "retention", "settings", "backends", "facts", "let", "rules", "defaults",
-    "tools", "tenants", "providers", "models",
+    "tools", "tenants", "providers", "models", "public_url", "proxies", "sign_in", "notify",
+];
+
+#[rustfmt::skip]
+const PRIVATE_KEYS: [&str; 9] = [
+    "url", "headers", "key", "secret", "token", "signing_secret", "webhook_secret", "client_secret", "api_key",
 ];
 
 /// Compiles a policy. `path` is only for messages. The report beside a policy holds its warnings.
@@ -102,10 +109,20 @@ fn compile(root: &Node, report: &mut Report) -> Policy {
         let profile = profile::tenant(node, &base, &backends, &providers, &tool_names, report);
         tenants.extend(report.keep(key.parsed()).map(|id| (id, profile)));
     }
+    let public_url = fields.read("public_url", report, issuer::public_url);
+    let issuers = fields.named("sign_in", report).iter();
     Policy {
+        issuers: issuers
+            .filter_map(|(key, node)| issuer::load(key, node, fields.get("public_url").is_some(), report))
+            .collect(),
+        public_url,
+        proxies: fields
+            .read("proxies", report, |node| node.one_or_many().iter().map(Node::parsed).collect())
+            .unwrap_or_default(),
+        channels: channel::load_all(&fields, report),
         // Of the values and not the text, so comments and line endings make no new version. Addresses and
         // credentials from the environment are left out: they are secret, or differ between gateways.
-        version: Digest::of(root.to_json_hiding(&["url", "headers", "key"]).to_string().as_bytes()).into(),
+        version: Digest::of(root.to_json_hiding(&PRIVATE_KEYS).to_string().as_bytes()).into(),
         retention: fields
             .read("retention", report, |node| node.duration(TEN_YEARS))
             .unwrap_or(DEFAULT_RETENTION),

@@ -8,7 +8,7 @@ use super::library::{Entry, Library};
 use super::profile::table;
 use crate::expr::{Compiler, Expr, Names, Parsed, Shape};
 use crate::source::{Kind, Mistake, Node, Report, Span};
-use crate::tool::{BUILT_IN, Fact, RUN, Reads};
+use crate::tool::{ARGS, BUILT_IN, Fact, RUN, Reads};
 
 /// Names that requests and `reconcile.when` bind.
 const RESERVED: [&str; 2] = ["action", "record"];
@@ -22,6 +22,8 @@ pub(super) struct Uses {
     /// How many stages of lookups must be done before it has a value.
     pub stages: usize,
     pub chain: usize,
+    /// Whether the arguments go into it other than by choosing which facts are fetched.
+    pub arguments: bool,
 }
 
 enum State {
@@ -166,6 +168,7 @@ impl<'a> Scope<'a> {
         self.depth -= 1;
         uses.stages += usize::from(is_fact);
         uses.chain += 1;
+        uses.arguments &= !is_fact;
         let shape = shape.unwrap_or_default();
         self.named[index].state = State::Done { slot, shape: shape.clone(), uses: uses.clone() };
         if uses.chain > LONGEST_CHAIN { Err(too_long()) } else { Ok((slot, shape, uses)) }
@@ -214,6 +217,9 @@ impl Names for Scope<'_> {
                 self.reads.attributes |= field.is_none_or(|field| field == "attributes");
             }
             self.uses.slots.insert(slot);
+            // The history holds the arguments of earlier calls.
+            self.uses.arguments |=
+                slot == ARGS || slot == RUN && field.is_none_or(|field| field == "history");
             let shapes = [
                 &self.args,
                 &self.library.run_shape,
@@ -235,6 +241,7 @@ impl Names for Scope<'_> {
         let (slot, shape, uses) = self.force(index, span)?;
         self.uses.slots.insert(slot);
         self.uses.stages = self.uses.stages.max(uses.stages);
+        self.uses.arguments |= uses.arguments;
         self.uses.chain = self.uses.chain.max(uses.chain);
         Ok((slot, shape))
     }

@@ -15,7 +15,7 @@ use crate::expr::{Expr, Parsed, Part, Shape, Template};
 use crate::request::Body;
 use crate::schema::Schema;
 use crate::source::{Fields, Mistake, Node, Report};
-use crate::tool::{Amount, Approval, Exception, FieldPath, Reconcile, Rule, Tool};
+use crate::tool::{Amount, Approval, Exception, FieldPath, Reconcile, Rule, Show, Tool};
 
 const MOST_APPROVERS: u32 = 20;
 
@@ -70,6 +70,7 @@ pub(super) fn load(
         definition: digest,
         arguments: arguments?,
         facts_time: stages.iter().filter_map(slowest).sum::<Duration>(),
+        rule_names: rules.iter().map(|rule| rule.name.clone()).collect(),
         execute: execute?,
         name,
         slots,
@@ -218,10 +219,10 @@ impl Scope<'_> {
         });
         let by = fields
             .read("by", self.report, |node| node.keyword("approver", &["role", "subject"], |word| word));
-        let show = fields
-            .named("show", self.report)
-            .iter()
-            .filter_map(|(label, node)| Some((label.name().to_owned(), self.expression(node)?)));
+        let show = fields.named("show", self.report).iter().filter_map(|(label, node)| {
+            let (value, uses) = self.tracking(|scope| scope.expression(node));
+            Some(Show { label: label.name().to_owned(), value: value?, from_model: uses.arguments })
+        });
         Approval {
             show: show.collect(),
             role: role.unwrap_or(Role::APPROVER),

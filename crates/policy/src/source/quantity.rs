@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use checkrein_core::metering::micros_of;
 use checkrein_core::{Currency, Money};
 use jiff::SpanRelativeTo;
 use rust_decimal::Decimal;
-use rust_decimal::prelude::ToPrimitive;
 
 use super::{Mistake, Node};
 
@@ -46,8 +46,7 @@ impl Node {
 
     pub fn microdollars(&self) -> Result<u64, Mistake> {
         let (figure, currency) = self.figure_and_currency()?;
-        let micros = figure.checked_mul(Decimal::from(1_000_000)).filter(|micros| micros.is_integer());
-        let micros = micros.and_then(|micros| micros.to_u64()).filter(|_| currency.code() == "USD");
+        let micros = micros_of(figure).filter(|_| currency.code() == "USD");
         micros.ok_or_else(|| {
             self.mistake("a budget or a price is in USD, not negative, with at most six decimals")
         })

@@ -142,7 +142,7 @@ async fn reject_action(
 
 #[derive(Deserialize, ToSchema, PartialEq)]
 #[serde(rename_all = "lowercase")]
-enum Outcome {
+pub(crate) enum Outcome {
     Succeeded,
     Failed,
 }

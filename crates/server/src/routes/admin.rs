@@ -1,7 +1,9 @@
-//! Every route here needs the role `admin`.
+//! Every route here needs the role `admin`, apart from a member's own sign-in link.
 
 use axum::Json;
+use checkrein_core::session::Pass;
 use checkrein_core::{KeyId, Role, UserId};
+use checkrein_engine::sign_in::link_path;
 use checkrein_engine::views::{KeyView, MemberView};
 use checkrein_engine::{List, Paging};
 use serde::{Deserialize, Serialize};
@@ -17,6 +19,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(grant_role, revoke_role))
         .routes(routes!(create_key, list_keys))
         .routes(routes!(revoke_key))
+        .routes(routes!(create_sign_in_link))
         .routes(routes!(pause))
         .routes(routes!(resume))
 }
@@ -97,6 +100,20 @@ async fn revoke_key(
     Id(id): Id<KeyId>,
 ) -> Answer<KeyView> {
     Ok(Json(engine.admin(&caller)?.revoke_key(id).await?))
+}
+
+#[derive(Serialize, ToSchema)]
+struct SignInLink {
+    /// Only a path, if the policy has no `public_url`.
+    url: String,
+}
+
+/// Make a one-time link that signs the caller in to the console
+#[utoipa::path(post, path = "/v1/sign-in-links", tag = "admin",
+    responses((status = 200, description = "The link, which works once within 15 minutes", body = SignInLink)))]
+async fn create_sign_in_link(engine: Gateway, Authenticated(caller): Authenticated) -> Answer<SignInLink> {
+    let path = link_path(&engine.issue_pass(&caller, Pass::Link).await?);
+    Ok(Json(SignInLink { url: engine.policy().public_url.clone().unwrap_or_default() + &path }))
 }
 
 #[derive(Serialize, ToSchema)]

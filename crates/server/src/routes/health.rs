@@ -3,6 +3,9 @@
 use std::sync::LazyLock;
 
 use axum::Json;
+use axum::http::HeaderMap;
+use axum::http::header::ACCEPT;
+use axum::response::{IntoResponse, Redirect, Response};
 use checkrein_core::PolicyVersion;
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -30,9 +33,12 @@ const ABOUT: About =
     About { name: "Checkrein", version: env!("CARGO_PKG_VERSION"), openapi: "/openapi.json" };
 
 /// Say what this is
+///
+/// A browser is sent on to the console.
 #[utoipa::path(get, path = "/", tag = "health", security(()), responses((status = 200, description = "Name and version", body = About)))]
-async fn about() -> Json<About> {
-    Json(ABOUT)
+async fn about(headers: HeaderMap) -> Response {
+    let is_browser = headers.get(ACCEPT).is_some_and(|kinds| kinds.as_bytes().starts_with(b"text/html"));
+    if is_browser { Redirect::to(crate::console::HOME).into_response() } else { Json(ABOUT).into_response() }
 }
 
 /// Whether the process is alive

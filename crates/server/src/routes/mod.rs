@@ -1,12 +1,14 @@
 mod actions;
 mod admin;
 mod health;
+pub(crate) mod hooks;
 mod models;
 mod runs;
 mod usage;
 
 use std::sync::Arc;
 
+pub(crate) use actions::Outcome;
 use axum::Json;
 use axum::extract::State;
 use checkrein_engine::Engine;

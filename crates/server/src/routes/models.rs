@@ -9,12 +9,13 @@ use axum::response::{IntoResponse, Response};
 use checkrein_core::action::Code;
 use checkrein_dialects::{Dialect, Vendor};
 use checkrein_engine::models::{ModelError, ModelReply, ModelRequest, ReplyBody};
+use checkrein_engine::sign_in::Door;
 use checkrein_engine::{Caller, Error};
 use serde_json::Value;
 use utoipa_axum::routes;
 
 use super::{Gateway, Routes};
-use crate::extract::{RunName, Segments, bearer, discard, read_body};
+use crate::extract::{RunName, Segments, bearer, client_address, discard, read_body};
 use crate::problem::Problem;
 
 const MAX_BODY_MIB: usize = 32;
@@ -67,7 +68,8 @@ fn in_shape(vendor: Vendor, answer: Result<impl IntoResponse, Failure>) -> Respo
         Ok(answer) => return answer.into_response(),
         Err(failure) => failure,
     };
-    let mut response = problem.respond(vendor.error(problem.status, problem.code, &problem.detail, param));
+    let mut response =
+        problem.around(Json(vendor.error(problem.status, problem.code, &problem.detail, param)));
     if !matches!(response.status(), StatusCode::REQUEST_TIMEOUT | StatusCode::SERVICE_UNAVAILABLE) {
         response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
     }
@@ -79,12 +81,18 @@ async fn authenticate(engine: &Gateway, parts: &Parts) -> Result<Caller, Error> 
     let api_key = parts.headers.get("x-api-key").and_then(|key| key.to_str().ok());
     let mut caller =
         Err(Error::Unauthenticated("send a key or a run token as `Authorization: Bearer` or `x-api-key`"));
-    for credential in [bearer(parts), api_key].into_iter().flatten() {
-        if matches!(caller, Err(Error::Unauthenticated(_))) {
-            caller = engine.authenticate(credential.trim()).await;
-        }
+    if bearer(parts).or(api_key).is_none() {
+        return caller;
     }
-    caller
+    let either = async {
+        for credential in [bearer(parts), api_key].into_iter().flatten() {
+            if matches!(caller, Err(Error::Unauthenticated(_))) {
+                caller = engine.authenticate(credential.trim()).await;
+            }
+        }
+        caller
+    };
+    engine.attempt(Door::Api, client_address(parts, &engine.policy()), either).await
 }
 
 async fn receive(
