@@ -3,6 +3,7 @@ version: 1
 
 limits:
   run: { tool_calls: 1_000_000_000, model_calls: 1_000_000_000, spend: 1000000 USD, active_time: 24h }
+  pending: 1_000_000
   tenant_day: { spend: 100000000 USD }
 
 # The mock does not look into a request, so its two answers have an address each.

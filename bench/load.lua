@@ -1,5 +1,5 @@
 -- wrk script. Arguments: a prefix that makes ids unique, a file of credentials whose first line is the approver's key
--- and whose other lines are run tokens, the kind of work and, for a model call, a file with its body.
+-- and whose other lines are run tokens, the kind of work, and a model call's file or a page's cookie.
 local prefix, approver
 local tokens, follow_ups, threads, sent = {}, {}, {}, 0
 kind, completed, wrong = nil, 0, 0
@@ -63,6 +63,8 @@ function init(args)
   elseif kind == "model" then
     local body = assert(io.open(args[4], "rb")):read("*a")
     request = in_turn(#tokens, function(number) return http("POST", wrk.path, tokens[number], body) end)
+  elseif kind == "page" then
+    wrk.headers.Cookie = args[4]
   elseif calls[kind] then
     request = in_turn(8 * #tokens, call)
   end

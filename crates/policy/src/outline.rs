@@ -25,7 +25,8 @@ pub struct Outline<'p> {
 
 pub struct RuleOutline<'p> {
     pub name: &'p Name,
-    /// As the model is told it.
+    pub description: Option<&'p str>,
+    /// As the model is told it: the description, or else the message of a denial.
     pub words: String,
     /// A call that breaks it goes to a person, and is not denied.
     pub escalates: bool,
@@ -36,6 +37,7 @@ impl<'p> Offer<'p> {
         let (tool, approval) = (self.tool, &self.tool.approval);
         let rules = tool.rules.iter().map(|rule| RuleOutline {
             name: &rule.name,
+            description: rule.description.as_deref(),
             words: self.told(rule),
             escalates: rule.escalates,
         });

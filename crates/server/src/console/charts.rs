@@ -39,13 +39,17 @@ pub(super) struct Column {
     pub values: [u64; 2],
 }
 
-/// Columns under a line at `limit`, which has its own label.
+/// Columns under a line at `limit`, which has its own label. A limit far above them all would flatten them, so the
+/// tallest is then described in its place.
 pub(super) fn columns(columns: &[Column], limit: Option<(u64, String)>) -> Markup {
     let total = |column: &Column| column.values[0].saturating_add(column.values[1]);
-    let top = columns.iter().map(total).chain(limit.as_ref().map(|(limit, _)| *limit)).max().unwrap_or(0);
+    let tallest = columns.iter().max_by_key(|column| total(column)).filter(|column| total(column) > 0);
+    let limit = limit.filter(|(limit, _)| tallest.is_none_or(|tallest| *limit / 4 <= total(tallest)));
+    let top = tallest.map_or(0, total).max(limit.as_ref().map_or(0, |(limit, _)| *limit));
+    let caption = limit.as_ref().map(|(_, label)| label).or(tallest.map(|tallest| &tallest.description));
     html! {
         figure.columns.many[columns.len() > 10] {
-            @if let Some((_, label)) = &limit { figcaption { (label) } }
+            @if let Some(caption) = caption { figcaption { (caption) } }
             ol {
                 @for column in columns {
                     @let [used, held] = column.values.map(|value| share(value, top));

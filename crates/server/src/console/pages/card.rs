@@ -166,7 +166,7 @@ fn rules(visit: &Visit, action: &Action, content: &Content) -> Markup {
                     @for (name, has_passed) in all {
                         li {
                             @if has_passed { span.badge.good { (language.say("Passed")) } } @else { span.badge.warn { (language.say("Flagged")) } }
-                            span { code { (name) } @if let Some(rule) = known.iter().find(|rule| rule.name == name) { " " span.muted { (rule.words) } } }
+                            span { code { (name) } @if let Some(words) = known.iter().find(|rule| rule.name == name).and_then(|rule| rule.description) { " " span.muted { (words) } } }
                         }
                     }
                 }

@@ -91,7 +91,7 @@ async fn render(visit: &Visit, cursors: Cursors, above: &Markup) -> Page {
     roles.dedup();
     let grant = html! {
         .filters {
-            label { (language.say("Member")) input #search name="user" required maxlength="256" placeholder=(language.say("A name or an e-mail address")); }
+            label { (language.say("Member")) input #search name="user" required maxlength="256" placeholder=(language.say("Name or e-mail")); }
             label { (language.say("Role")) input name="role" required maxlength="64" list="roles" autocapitalize="none"; }
             datalist #roles { @for role in roles { option value=(role) {} } }
             button.button.primary name="verb" value="grant" { (language.say("Give the role")) }

@@ -170,12 +170,13 @@ fn commonest_denials(visit: &Visit, denials: &Counts) -> Markup {
 
 fn time_to_answer(visit: &Visit, waits: &Counts) -> Markup {
     let (language, most) = (visit.language(), waits.values().copied().max().unwrap_or(0));
-    let timed = WAIT_BANDS.map(|end| {
-        (
-            language.fill("Under {}", &[&language.span(Duration::from_secs(end))]),
-            count(waits, &end.to_string()),
-            "main",
-        )
+    let span = |seconds| language.span(Duration::from_secs(seconds));
+    let timed = WAIT_BANDS.into_iter().scan(None, |start, end| {
+        let label = match start.replace(end) {
+            Some(start) => format!("{} – {}", span(start), span(end)),
+            None => language.fill("Under {}", &[&span(end)]),
+        };
+        Some((label, count(waits, &end.to_string()), "main"))
     });
     let rest = [
         (language.say("Longer").into(), count(waits, LONGER), "main"),
@@ -185,7 +186,7 @@ fn time_to_answer(visit: &Visit, waits: &Counts) -> Markup {
         section #waits .panel.stack {
             h2 { (language.say("Time to approval or rejection")) }
             @if most == 0 { (parts::empty(language.say("No answers in this period"), language.say("This fills as people approve and reject."))) }
-            @else { .bands { @for (label, times, class) in timed.into_iter().chain(rest) { (charts::labelled(&html! { (label) }, &language.count(times), &charts::bar(&[(times, class)], most))) } } }
+            @else { .bands { @for (label, times, class) in timed.chain(rest) { (charts::labelled(&html! { (label) }, &language.count(times), &charts::bar(&[(times, class)], most))) } } }
         }
     }
 }
