@@ -255,6 +255,17 @@ def test_a_list_that_cannot_be_read_to_its_end_proves_nothing(policy, start, fak
         assert (verdict(acme.ended(action)), attempts(fake, action, charge)) == ("succeeded", 1), charge
 
 
+def test_a_list_whose_pages_do_not_advance_is_given_up(acme, fake):
+    same_page = Reply(200, {"object": "list", "data": [fake.add_refund("ch_1", 1)], "has_more": True})
+    fake.inject(LIST, fakes.answer(same_page))
+    fake.inject(SEND, fakes.lost_reply, times=1)
+    action = refund(acme.run(CUSTOMER))
+    acme.approve(action)
+    until(lambda: len(fake.seen(LIST)) >= 3, "three pages")
+    assert ["starting_after" in each.form for each in fake.seen(LIST)[:3]] == [False, True, False]
+    assert (acme.status(action), len(fake.seen(SEND))) == ("unknown", 1)
+
+
 def test_the_list_gives_a_lost_refunds_status_and_amount(policy, start, fake):
     policy["backends"]["stripe"]["caps"] = {"max": "5000 ISK", "per": "day"}
     acme, charge = start(), fake.pay("2", 500_000, "isk")

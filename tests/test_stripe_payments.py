@@ -65,7 +65,7 @@ def test_both_spellings_of_a_payment_give_one_record(acme, fake):
         }
     by_intent, by_charge = fake.requests
     assert (by_intent.path, by_intent.form) == ("/v1/payment_intents/pi_2", {"expand[]": "latest_charge"})
-    assert by_charge.path == "/v1/charges/ch_2"
+    assert (by_charge.path, by_charge.form) == ("/v1/charges/ch_2", {"expand[]": "payment_intent"})
     for headers in (by_intent.headers, by_charge.headers):
         assert (headers["Stripe-Version"], headers["Stripe-Account"]) == (VERSION, None)
 
@@ -74,6 +74,15 @@ def test_the_intents_metadata_is_laid_over_the_charges(acme, fake):
     fake.objects["ch_1"]["metadata"] = {"order": "old", "gift": "yes"}
     fake.objects["pi_1"]["metadata"] = {"order": "new"}
     assert get_payment(acme.run(CUSTOMER))["result"]["metadata"] == {"order": "new", "gift": "yes"}
+
+
+def test_the_charges_id_does_not_get_past_a_rule_on_the_intents_metadata(policy, start, fake):
+    policy["tools"]["refund"]["rules"] = [{"name": "not-final", "require": "!('final' in payment.metadata)"}]
+    fake.objects["pi_1"]["metadata"] = {"final": "yes"}
+    agent = start().run(CUSTOMER)
+    assert [verdict(refund(agent, payment=name)) for name in ("pi_1", "ch_1")] == [
+        "denied: rule not-final"
+    ] * 2
 
 
 def test_a_charge_without_an_intent_goes_by_its_own_id(acme, fake):
@@ -132,6 +141,13 @@ def test_someone_elses_payment_looks_like_a_missing_one(acme, fake):
     assert verdict(refund(agent, 10_001, "pi_theirs")) == "denied: not_found"
 
 
+def test_a_currency_that_cannot_be_converted_does_not_give_away_someone_elses_payment(acme, fake):
+    charge, agent = fake.pay("2", currency="ugx", customer="cus_2"), acme.run(CUSTOMER)
+    assert (
+        verdict(refund(agent, payment=charge)) == verdict(get_payment(agent, charge)) == "denied: not_found"
+    )
+
+
 def test_an_id_of_another_kind_is_missing_without_a_request(acme, fake):
     agent, made = acme.run(CUSTOMER), fake.add_refund("ch_1", 100)
     for name in (CUSTOMER, made["id"], "PI_1", " pi_1", "1", "../charges/ch_1"):
@@ -155,7 +171,7 @@ def test_an_odd_id_stays_one_path_segment(acme, fake):
 
 def test_a_lookup_that_fails_or_makes_no_sense_denies(policy, start, fake):
     policy["limits"]["retries"] = 0
-    agent, charge = start().run(CUSTOMER), fake.objects["ch_1"]
+    agent, charge = start().run(CUSTOMER), fake.add_charge("ch_alone")
     for reply in [
         fakes.error(500),
         fakes.error(401),
@@ -163,9 +179,11 @@ def test_a_lookup_that_fails_or_makes_no_sense_denies(policy, start, fake):
         fakes.Reply(200, charge | {"amount_captured": "all"}),
         fakes.Reply(200, {name: value for name, value in charge.items() if name != "amount_refunded"}),
         fakes.Reply(200, charge | {"currency": "not one"}),
+        fakes.Reply(200, charge | {"payment_intent": "pi_unexpanded"}),
     ]:
         fake.inject(FETCH, fakes.answer(reply), times=1)
-        assert verdict(refund(agent, payment="ch_1")) == "denied: facts_unavailable", reply
+        assert verdict(refund(agent, payment="ch_alone")) == "denied: facts_unavailable", reply
+    assert verdict(refund(agent, payment="ch_alone")) == "pending"
 
 
 def test_get_returns_stripes_json_as_it_is(policy, start, fake):
@@ -173,6 +191,16 @@ def test_get_returns_stripes_json_as_it_is(policy, start, fake):
     charge = fake.pay("2", 50_000, "isk")
     assert start().run(CUSTOMER).call("get_charge", id=charge)["result"] == fake.objects[charge]
     assert fake.requests[0].headers["Stripe-Version"] == VERSION
+
+
+def test_get_strikes_client_secrets_at_any_depth(policy, start, fake):
+    policy["tools"]["get_intent"] = raw_read("/v1/payment_intents/{args.id}")
+    policy["tools"]["get_charge"] = raw_read("/v1/charges/{args.id}")
+    policy["tools"]["get_charge"]["execute"]["query"] = {"expand[]": "payment_intent"}
+    agent = start().run(CUSTOMER)
+    intent = {name: value for name, value in fake.objects["pi_1"].items() if name != "client_secret"}
+    assert agent.call("get_intent", id="pi_1")["result"] == intent
+    assert agent.call("get_charge", id="ch_1")["result"]["payment_intent"] == intent
 
 
 def test_each_tenant_reaches_only_its_own_account(policy, start, gateway, fake):

@@ -88,7 +88,10 @@ def test_an_amount_that_stripes_unit_cannot_hold_is_denied_and_never_rounded(pol
 def test_ugx_is_not_converted_and_a_currency_without_a_cap_is_not_sent(policy, start, fake):
     cap(policy, "UGX")
     agent = start().run(CUSTOMER)
-    assert verdict(refund(agent, 5, fake.pay("2", currency="ugx"))) == "denied: facts_unavailable"
+    charge = fake.pay("2", currency="ugx")
+    record, action = get_payment(agent, charge)["result"], refund(agent, 5, charge)
+    assert [record[f"{name}_minor"] for name in ("paid", "refunded", "refundable")] == [None] * 3
+    assert (verdict(action), "UGX" in action["message"]) == ("denied: invalid_arguments", True)
     assert verdict(refund(agent, 5)) == "denied: cap"
 
 
