@@ -25,6 +25,11 @@ backends:
     caps:
       - { max: 1000 USD, per: call }
       - { max: 1000000000 USD, per: day }
+  payments:
+    type: mcp
+    command: [python3, mcp_server.py]
+    pins: payments.pins.json
+    tenants: bench
 
 defaults:
   credit | refund:
@@ -49,6 +54,10 @@ tools:
       properties:
         payment_id: { type: string, maxLength: 64 }
     execute: { backend: shop, get: "/tenants/{tenant}/payments/{args.payment_id}", owner: customer_id }
+
+  find_payment:
+    effect: read
+    execute: { backend: payments, call: find_payment, owner: customer_id }
 
   credit: # decided without a lookup
     scope: tenant

@@ -82,12 +82,12 @@ def filled(rig: Rig, actions: int) -> dict[str, Subject]:
     app = checkrein(*create, "app", "--role", "app")
     operator = checkrein(*create, "operator-1", "--role", "finance", "--role", "admin")
 
-    def fill(first: int) -> dict[str, str]:
+    def fill(first: int) -> list[dict[str, str]]:
         with connect(gateway) as connection:
-            return [one_run(connection, app, operator, number) for number in range(first, runs, FILLERS)][0]
+            return [one_run(connection, app, operator, number) for number in range(first, runs, FILLERS)]
 
     with ThreadPoolExecutor(FILLERS) as pool:
-        ids = list(pool.map(fill, range(FILLERS)))[0]
+        ids, *_ = [made for some in pool.map(fill, range(FILLERS)) for made in some]
     paths = {name: path.format(**ids) for name, path in PAGES.items()}
     with connect(gateway) as browser:
         headers = browser.send("POST", "/console/sign-in", urlencode({"token": operator}), {}, 303)

@@ -1,5 +1,6 @@
 -- wrk script. Arguments: a prefix that makes ids unique, a file of credentials whose first line is the approver's key
--- and whose other lines are run tokens, the kind of work, and a model call's file or a page's cookie.
+-- and whose other lines are run tokens, the kind of work, and a model call's file, a page's cookie, or an MCP
+-- revision and tool.
 local prefix, approver
 local tokens, follow_ups, threads, sent = {}, {}, {}, 0
 kind, completed, wrong = nil, 0, 0
@@ -17,6 +18,27 @@ local calls = {
 
 local function call(number)
   return http("POST", "/v1/actions", tokens[number % #tokens + 1], calls[kind]:format(prefix .. "-" .. number))
+end
+
+local STATELESS_META = ',"_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28",'
+  .. '"io.modelcontextprotocol/clientCapabilities":{}}'
+
+local function mcp_call(revision, tool, number)
+  local headers = {
+    Authorization = "Bearer " .. tokens[number % #tokens + 1],
+    Accept = "application/json, text/event-stream",
+    ["Content-Type"] = "application/json",
+    ["MCP-Protocol-Version"] = revision,
+  }
+  local is_stateless = revision >= "2026"
+  if is_stateless then headers["Mcp-Method"], headers["Mcp-Name"] = "tools/call", tool end
+  local params = ('"name":"%s","arguments":{"payment_id":"%s-%d"}'):format(tool, prefix, number)
+  local message = '{"jsonrpc":"2.0","id":%d,"method":"tools/call","params":{%s%s}}'
+  return wrk.format("POST", "/mcp", headers, message:format(number, params, is_stateless and STATELESS_META or ""))
+end
+
+local function expect_a_payment(_, _, body)
+  if not body:find("customer-1", 1, true) then wrong = wrong + 1 end
 end
 
 local function in_turn(count, make)
@@ -63,6 +85,10 @@ function init(args)
   elseif kind == "model" then
     local body = assert(io.open(args[4], "rb")):read("*a")
     request = in_turn(#tokens, function(number) return http("POST", wrk.path, tokens[number], body) end)
+  elseif kind == "mcp" then
+    request = in_turn(8 * #tokens, function(number) return mcp_call(args[4], args[5], number) end)
+    -- A peer has no ledger to show what its answers were.
+    if args[6] == "peer" then response = expect_a_payment end
   elseif kind == "page" then
     wrk.headers.Cookie = args[4]
   elseif calls[kind] then

@@ -1,11 +1,9 @@
 """Installs and starts TensorZero: no database, no authentication, no observability and no usage analytics."""
 
-import subprocess
-import sys
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-from rig import HERE, TARGET, Rig, Server
+from rig import HERE, Rig, Server, install
 
 VERSION = "2026.6.0"
 BASE_PATH = "/openai/v1"
@@ -23,19 +21,6 @@ providers.mock = {{ type = "openai", model_name = "{name}", api_base = "{url}", 
 """
 
 
-def install() -> str:
-    """The Python of an environment that has TensorZero."""
-    folder = TARGET / f"tensorzero-{VERSION}"
-    python, finished = str(folder / "bin/python"), folder / "installed"
-    if not finished.exists():
-        print(f"Installing TensorZero {VERSION} in {folder}", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
-        pip = [python, "-m", "pip", "--quiet", "--disable-pip-version-check"]
-        subprocess.run([*pip, "install", "--only-binary=:all:", f"tensorzero=={VERSION}"], check=True)
-        finished.touch()
-    return python
-
-
 def start(rig: Rig, models: Mapping[str, str]) -> Server:
     """Serves each model from its base URL."""
     config, address = rig.folder / "tensorzero.toml", rig.folder / "tensorzero.url"
@@ -46,4 +31,8 @@ def start(rig: Rig, models: Mapping[str, str]) -> Server:
             return number
         raise ConnectionError("The address is not written yet")
 
-    return rig.start("tensorzero", [install(), str(HERE / "peer_main.py"), str(config), str(address)], port)
+    return rig.start(
+        "tensorzero",
+        [install("tensorzero", VERSION), str(HERE / "peer_main.py"), str(config), str(address)],
+        port,
+    )

@@ -74,6 +74,19 @@ def checkrein(*words: str) -> str:
     return subprocess.run([BINARY, *words], check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
 
 
+def install(package: str, version: str) -> str:
+    """The Python of an environment that has the package."""
+    folder = TARGET / f"{package}-{version}"
+    python, finished = str(folder / "bin/python"), folder / "installed"
+    if not finished.exists():
+        print(f"Installing {package} {version} in {folder}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
+        pip = [python, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+        subprocess.run([*pip, "install", "--only-binary=:all:", f"{package}=={version}"], check=True)
+        finished.touch()
+    return python
+
+
 def nginx_module(name: str) -> str:
     build = subprocess.run([program("nginx"), "-V"], check=True, capture_output=True, text=True).stderr
     folder = re.search(r"--modules-path=(\S+)", build)

@@ -104,6 +104,16 @@ def test_markup_is_shown_as_text(screens, browse):
     assert f"member:{MARKUP}" in tab.text("main [role=status]")
 
 
+def test_hidden_characters_are_shown_by_their_code_points(screens, browse):
+    member, pages = screens(lambda field: f"{field}:{HIDDEN}.")
+    tab, raw, missing = browse(member), set(), set()
+    for path, fields in pages.items():
+        text, page = tab.visit(path).text("main"), path.partition("?")[0].partition("_")[0]
+        missing |= {(page, field) for field in fields if f"{field}:{CODE_POINTS}." not in text}
+        raw |= {(page, word) for word in re.findall(f"(\\S*?)[{HIDDEN}]+", tab.page.evaluate(READABLE))}
+    assert (sorted(raw), sorted(missing)) == ([], [])
+
+
 def test_markup_that_arrives_with_a_live_update_is_text_too(acme, shop, browse):
     shop.add_ticket("ticket-1", MARKUP + HIDDEN)
     tab = browse(acme.approver).visit()

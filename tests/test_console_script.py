@@ -71,6 +71,21 @@ def test_a_half_typed_note_survives_an_update(policy, start, browse):
     assert acme.action(action)["note"] == "Ask for it again"
 
 
+def test_the_caret_stays_where_it_was_through_an_update(policy, start, browse):
+    _, _, tab = begin_a_note_and_update_the_card(policy, start, browse, "Home")
+    tab.page.keyboard.type("No. ")
+    assert tab("#note").input_value() == "No. Ask for it"
+
+
+def test_a_long_value_stays_unfolded_through_an_update(acme, browse):
+    action = acme.run().mail("word " * 4000)
+    tab = browse(acme.approver).card(action)
+    tab("#model-words summary").click()
+    acme.approver.reject(action)
+    expect(tab("#decision h2")).to_have_text("Rejected")
+    assert tab("#model-words pre").is_visible()
+
+
 def test_a_page_says_so_while_it_cannot_be_updated(acme, browse):
     tab = browse(acme.approver).freeze().visit()
     expect(tab("#offline")).to_be_visible()

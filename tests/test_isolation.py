@@ -22,6 +22,8 @@ BY_ID = {
     "POST /v1/actions/{id}/approve": ("pending", lambda theirs: {"hash": theirs.hash}),
     "POST /v1/actions/{id}/reject": ("pending", lambda _: {"note": "no"}),
     "POST /v1/actions/{id}/resolve": ("unknown", lambda _: {"outcome": "succeeded"}),
+    "POST /v1/actions/{id}/claim": ("pending", None),
+    "POST /v1/actions/{id}/report": ("unknown", lambda _: {"outcome": "succeeded"}),
     "DELETE /v1/keys/{id}": ("key", None),
     "DELETE /v1/members/{user}/roles/{role}": ("user", None),
     "POST /v1/usage/{id}/settle": ("usage", lambda _: {"cost_micros": 1}),

@@ -52,3 +52,9 @@ def test_check_refuses_what_could_not_be_delivered_or_trusted(fakes, gateway, po
         errors = gateway.cli("check", succeeds=False).stderr
         assert words in errors and "checkrein.yaml:" in errors, (changes, errors)
         assert short not in errors
+
+
+def test_check_refuses_a_telegram_member_that_is_no_number(fakes, gateway, policy):
+    gateway.write_policy(policy | {"notify": [fakes["telegram"].entry(members={"@approver": "approver-1"})]})
+    errors = gateway.cli("check", succeeds=False).stderr
+    assert "number" in errors and "checkrein.yaml:" in errors, errors

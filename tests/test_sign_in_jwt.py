@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from harness import Client, Tenant, faults, problem, until
 from harness.api import exchange
 from harness.issuer import ALGORITHMS, AUDIENCE, JWKS, FakeIssuer, FakeSupabase, Key, base64url
-from harness.session import grant, link_token, opens_console, signed_in
+from harness.session import Visitor, grant, link_token, opens_console, signed_in
 
 
 @pytest.fixture
@@ -175,6 +175,12 @@ def test_roles_come_from_the_database_and_never_from_claims(issuer, acme, gatewa
     for token in (member, stranger):
         assert statuses(gateway, token) in ({401}, {403})
         assert not opens_console(gateway, token)
+
+
+def test_someone_who_is_no_member_is_told_so(issuer, acme, gateway):
+    acme.admin.ok("DELETE", "/v1/members/approver-1/roles/approver")
+    for user in ("nobody", "approver-1"):
+        assert "must be a member" in Visitor(gateway).sign_in(issuer.token(sub=user)).text, user
 
 
 def test_a_jwt_starts_runs_and_cannot_act_as_an_agent(issuer, acme, gateway):

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
-use axum::http::{Method, Request, StatusCode};
+use axum::http::{HeaderMap, Method, Request, StatusCode};
 use bytes::Bytes;
 use checkrein_engine::backends::{HttpClient, http_client};
 use http_body_util::{BodyExt, Full};
@@ -90,23 +90,34 @@ impl Client {
         Ok(items)
     }
 
-    async fn request(&self, method: Method, path: &str, body: Bytes) -> anyhow::Result<Value> {
-        let request = Request::builder()
+    pub async fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+        headers: HeaderMap,
+        body: Bytes,
+    ) -> anyhow::Result<(StatusCode, Bytes)> {
+        let mut request = Request::builder()
             .method(method)
             .uri(format!("{}{path}", self.url))
             .header(AUTHORIZATION, format!("Bearer {}", self.credential))
             .header(CONTENT_TYPE, "application/json")
             .body(Full::new(body))
             .context("the address or the key is malformed")?;
+        request.headers_mut().extend(headers);
         let exchange = async {
             let (head, body) = self.http.request(request).await?.into_parts();
             anyhow::Ok((head.status, body.collect().await?.to_bytes()))
         };
         let unreachable = || format!("no answer from a gateway at {}", self.url);
-        let (status, body) = tokio::time::timeout(self.timeout, exchange)
+        tokio::time::timeout(self.timeout, exchange)
             .await
             .with_context(unreachable)?
-            .with_context(unreachable)?;
+            .with_context(unreachable)
+    }
+
+    async fn request(&self, method: Method, path: &str, body: Bytes) -> anyhow::Result<Value> {
+        let (status, body) = self.exchange(method, path, HeaderMap::new(), body).await?;
         let answer: Value = serde_json::from_slice(&body)
             .with_context(|| format!("{} answered {status} without JSON", self.url))?;
         if !status.is_success() {

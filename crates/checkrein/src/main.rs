@@ -13,7 +13,9 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{approvals, audit, backup, check, db, keys, login, members, runs, serve, usage};
+use crate::commands::{
+    approvals, audit, backup, check, db, init, keys, login, mcp, members, pins, runs, serve, usage,
+};
 use crate::output::Output;
 
 #[global_allocator]
@@ -34,10 +36,16 @@ struct Cli {
 enum Command {
     /// Watch an agent with a scripted, misbehaving model meet the gateway; needs no key, network or set-up
     Demo(demo::Args),
+    /// Write a first policy: a starter, or one for an existing MCP server
+    Init(init::Args),
     /// Run the gateway
     Serve(serve::Args),
     /// Find the mistakes in a policy, and print what it lets happen at worst
     Check(check::Args),
+    /// Serve a gateway's tools to an MCP client on standard input and output
+    Mcp(mcp::Args),
+    /// Compare MCP servers' tools with their pins, and accept changes
+    Pins(pins::Args),
     /// Create, list and revoke keys
     #[command(subcommand)]
     Keys(keys::Command),
@@ -91,6 +99,9 @@ async fn run(Cli { command, json }: Cli) -> anyhow::Result<()> {
         Command::Demo(args) => demo::run(args).await,
         Command::Serve(args) => serve::run(args).await,
         Command::Check(args) => check::run(&args, output),
+        Command::Init(args) => init::run(args, output).await,
+        Command::Mcp(args) => mcp::run(args).await,
+        Command::Pins(args) => pins::run(args, output).await,
         Command::Keys(command) => keys::run(command, output).await,
         Command::Members(command) => members::run(command, output).await,
         Command::Login(args) => login::run(args, output).await,

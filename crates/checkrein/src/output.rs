@@ -20,6 +20,13 @@ impl Output {
     }
 }
 
+/// Asks at the terminal. Anything but a yes is a no.
+pub fn confirm(question: &str) -> io::Result<bool> {
+    eprint!("\n{question} [y/N] ");
+    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
 /// A field of an answer as text: a string as it is, nothing for null, and JSON for the rest.
 pub fn text(value: &Value) -> String {
     match value {

@@ -12,12 +12,19 @@ pub enum Refusal {
     Conflict(Conflict, String),
 }
 
+impl Refusal {
+    pub fn busy() -> Self {
+        Self::Conflict(Conflict::Busy, "the action cannot be claimed just now; try again shortly".into())
+    }
+}
+
 keywords! {
     Conflict {
         WrongHash = "wrong_hash",
         WrongState = "wrong_state",
         AlreadyApproved = "already_approved",
         AttemptUnderWay = "attempt_under_way",
+        Busy = "busy",
         OtherSubject = "other_subject",
         PolicyOutdated = "policy_outdated",
     }

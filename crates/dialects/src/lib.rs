@@ -23,7 +23,7 @@ pub use images::ImageRule;
 pub use meter::{Bill, Meter};
 pub use quote::Quote;
 pub use request::{Rejection, Request};
-pub use sse::Events;
+pub use sse::{Events, data as event_data};
 pub use tariff::{LimitField, Model, Tariff};
 
 /// Whose protocols a provider speaks.

@@ -52,7 +52,7 @@ impl Events {
 }
 
 /// An event's `data` lines, joined.
-pub(crate) fn data(event: &[u8]) -> Cow<'_, [u8]> {
+pub fn data(event: &[u8]) -> Cow<'_, [u8]> {
     let mut start = 0;
     let mut lines = memchr::memchr2_iter(b'\n', b'\r', event)
         .chain([event.len()])

@@ -12,6 +12,8 @@ pub enum Error {
     Invalid(String),
     #[error(transparent)]
     Refused(#[from] Refusal),
+    #[error("run these lookups, and send the request again with their answers as `facts`")]
+    FactsNeeded(crate::FactsNeeded),
     /// Worth trying again, here or on another gateway.
     #[error("{0}")]
     Unavailable(String),

@@ -22,7 +22,7 @@ mod web;
 
 use std::sync::Arc;
 
-pub use actions::{ActionQuery, ToolCall};
+pub use actions::{ActionQuery, ClaimRequest, FactsNeeded, HostReport, ToolCall};
 use arc_swap::ArcSwap;
 pub use auth::Caller;
 use checkrein_core::audit::SigningKey;
@@ -166,6 +166,7 @@ impl Engine {
         self.begin_stopping();
         self.tasks.close();
         self.tasks.wait().await;
+        self.backends.close().await;
         self.store.flush().await?;
         self.sign_chains().await
     }

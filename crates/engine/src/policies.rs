@@ -51,6 +51,7 @@ impl Engine {
         let _reloading = self.reloading.lock().await;
         self.about_policy(&policy, activation::activate).await?;
         self.policy.store(Arc::new(policy));
+        self.backends.retain(&self.policy());
         self.outbox.forget();
         self.reloaded.notify_waiters();
         Ok(())

@@ -123,6 +123,20 @@ impl Engine {
         Ok((run, None))
     }
 
+    /// A run that `user` started. In another's, they could propose an action and then approve it.
+    pub(crate) async fn own_run(
+        &self,
+        tenant: &TenantId,
+        user: &UserId,
+        id: RunId,
+    ) -> Result<Arc<RunContext>, Error> {
+        let run = self.store.read(tenant, vec![Key::Run(id)], |txn| txn.get::<Run>(&id).cloned()).await?;
+        if run.started_by != *user || !matches!(run.origin, Origin::Token(_)) {
+            return Err(Error::forbidden("only the application that started a run can make calls in it"));
+        }
+        Ok(RunContext::of(tenant, &run, Digest::default()))
+    }
+
     pub async fn run(&self, caller: &Caller, id: RunId) -> Result<RunView, Error> {
         caller.reader()?;
         let read = || {

@@ -12,6 +12,8 @@ use checkrein_core::{
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use crate::actions::Claim;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Audience {
     /// Sees what the model may see: nothing that the gateway looked up, and no names of people.
@@ -67,6 +69,12 @@ pub struct ActionView {
     /// The backend is a mock.
     #[serde(default, skip_serializing_if = "is_false")]
     pub mock: bool,
+    /// The application carries it out: once it is approved, claim it.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub hosted: bool,
+    /// Only in the answer to the one request that claimed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claim: Option<Claim>,
     /// The outcome is unknown and nothing automatic is likely to settle it.
     #[serde(default, skip_serializing_if = "is_false")]
     pub needs_person: bool,
@@ -183,6 +191,8 @@ impl ActionView {
             repeat: false,
             dry_run: action.dry_run,
             mock: action.mock,
+            hosted: action.hosted,
+            claim: None,
             needs_person,
             policy: action.policy,
             created_at: action.created_at.to_string(),

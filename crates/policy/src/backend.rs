@@ -7,8 +7,11 @@ use checkrein_core::json::Raw;
 use checkrein_core::{Digest, Name, TenantId};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+use crate::mcp::{McpLink, McpServer, McpSettings};
+use crate::stripe;
+
 pub(crate) const TENANT: &str = "{tenant}";
-/// A header whose name holds one of these carries a credential.
+/// A header or a variable whose name holds one of these carries a credential.
 const CREDENTIAL_WORDS: [&str; 7] = ["auth", "key", "token", "secret", "cookie", "password", "signature"];
 /// Anything shorter would also be found in honest answers.
 const SHORTEST_SECRET: usize = 8;
@@ -30,13 +33,25 @@ pub(crate) enum Tenants {
     All,
 }
 
+/// A backend's type, with what all tenants share of it.
+#[derive(Clone, Default)]
+pub(crate) enum Wire {
+    #[default]
+    Http,
+    Stripe,
+    Mcp(Arc<McpSettings>),
+    Client,
+    Mock(Arc<BTreeMap<String, Raw>>),
+}
+
 /// An address and credentials, in which `{tenant}` is still to be filled in.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Access {
+    pub wire: Wire,
     pub url: String,
     pub headers: Vec<(HeaderName, String)>,
-    /// What a mock answers. `None` for a real backend.
-    pub records: Option<Arc<BTreeMap<String, Raw>>>,
+    /// The environment of an MCP server that the gateway starts.
+    pub env: BTreeMap<String, String>,
     /// The endpoint itself, where it is the same for every tenant.
     pub fixed: Option<Arc<Endpoint>>,
 }
@@ -48,29 +63,69 @@ pub struct Endpoint {
     pub identity: Digest,
     pub timeout: Duration,
     pub transport: Transport,
+    /// Its credentials, to be struck from whatever it echoes.
+    pub secrets: Vec<String>,
 }
 
 pub enum Transport {
-    Http {
-        /// Has no trailing slash.
-        url: String,
-        headers: HeaderMap,
-        /// The credentials among the headers, to be struck from whatever the backend echoes.
-        secrets: Vec<String>,
-    },
+    Http(Address),
+    Stripe(Address),
+    Mcp(McpServer),
+    /// The application's own functions. The gateway sends nothing.
+    Client,
     /// Answers from the policy file and does nothing.
-    Mock { records: Arc<BTreeMap<String, Raw>> },
+    Mock(Arc<BTreeMap<String, Raw>>),
 }
 
-impl Endpoint {
-    pub fn secrets(&self) -> &[String] {
-        if let Transport::Http { secrets, .. } = &self.transport { secrets } else { &[] }
-    }
+#[derive(Clone)]
+pub struct Address {
+    pub url: String,
+    pub headers: HeaderMap,
+}
+
+fn is_credential(name: &str, written: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    CREDENTIAL_WORDS.iter().any(|word| name.contains(word)) && written != TENANT
+}
+
+fn filled(text: &str, tenant: &TenantId) -> String {
+    text.replace(TENANT, tenant.as_str())
 }
 
 impl Access {
+    pub fn is_mock(&self) -> bool {
+        matches!(self.wire, Wire::Mock(_))
+    }
+
+    pub fn is_client(&self) -> bool {
+        matches!(self.wire, Wire::Client)
+    }
+
+    pub fn mcp(&self) -> Option<&McpSettings> {
+        if let Wire::Mcp(settings) = &self.wire { Some(settings) } else { None }
+    }
+
+    fn command(&self) -> &[String] {
+        self.mcp().map_or(&[], |settings| &settings.command)
+    }
+
+    fn named_values(&self) -> impl Iterator<Item = (&str, &str)> {
+        let headers = self.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        headers.chain(self.env.iter().map(|(name, value)| (name.as_str(), value.as_str())))
+    }
+
+    fn texts(&self) -> impl Iterator<Item = &str> {
+        let address = self.command().iter().chain([&self.url]).map(String::as_str);
+        address.chain(self.named_values().flat_map(|(name, value)| [name, value]))
+    }
+
     pub fn names_tenant(&self) -> bool {
-        self.url.contains(TENANT) || self.headers.iter().any(|(_, value)| value.contains(TENANT))
+        self.texts().any(|text| text.contains(TENANT))
+    }
+
+    /// A digest of the address and the credentials.
+    pub fn recipe(&self) -> Digest {
+        Digest::of_parts(&self.texts().collect::<Vec<_>>())
     }
 
     pub fn set_header(&mut self, name: HeaderName, value: String) {
@@ -89,36 +144,69 @@ impl Access {
         if let Some(fixed) = &self.fixed {
             return fixed.clone();
         }
-        let (identity, transport) = match &self.records {
-            Some(records) => {
-                (Digest::of_parts(&["mock", name]), Transport::Mock { records: records.clone() })
-            }
-            None => {
-                let url = self.url.replace(TENANT, tenant.as_str());
-                let (headers, secrets) = self.headers_for(tenant);
-                (Digest::of_parts(&["http", &url]), Transport::Http { url, headers, secrets })
-            }
+        let address = self.address(tenant);
+        let (identity, transport) = match &self.wire {
+            Wire::Http => (Digest::of_parts(&["http", &address.url]), Transport::Http(address)),
+            Wire::Stripe => (stripe::identity(&address), Transport::Stripe(address)),
+            Wire::Mcp(settings) => self.mcp_server(name, settings, address, tenant),
+            Wire::Client => (Digest::of_parts(&["client", name]), Transport::Client),
+            Wire::Mock(records) => (Digest::of_parts(&["mock", name]), Transport::Mock(records.clone())),
         };
-        Arc::new(Endpoint { name: name.clone(), identity, timeout, transport })
+        Arc::new(Endpoint { name: name.clone(), identity, timeout, transport, secrets: self.secrets(tenant) })
     }
 
-    fn headers_for(&self, tenant: &TenantId) -> (HeaderMap, Vec<String>) {
-        let (mut headers, mut secrets) = (HeaderMap::new(), Vec::new());
-        for (name, written) in &self.headers {
-            let text = written.replace(TENANT, tenant.as_str());
-            // Loading has checked the text, and a tenant's id is always fit for a header.
-            let Ok(mut value) = HeaderValue::from_str(&text) else { continue };
-            if CREDENTIAL_WORDS.iter().any(|word| name.as_str().contains(word)) && written != TENANT {
-                value.set_sensitive(true);
-                let secret = text.rsplit(' ').next().filter(|secret| secret.len() >= SHORTEST_SECRET);
-                secrets.extend(secret.map(str::to_owned));
+    fn mcp_server(
+        &self,
+        name: &Name,
+        settings: &Arc<McpSettings>,
+        address: Address,
+        tenant: &TenantId,
+    ) -> (Digest, Transport) {
+        let command: Vec<_> = settings.command.iter().map(|word| filled(word, tenant)).collect();
+        let parts: Vec<_> =
+            ["mcp", &address.url].into_iter().chain(command.iter().map(String::as_str)).collect();
+        let (identity, recipe) = (Digest::of_parts(&parts), self.recipe());
+        let link = if command.is_empty() {
+            McpLink::Http(address)
+        } else {
+            let env = self.env.iter().map(|(name, value)| (name.clone(), filled(value, tenant))).collect();
+            McpLink::Process { command, env, folder: settings.folder.clone() }
+        };
+        let owner = if self.names_tenant() { tenant.as_str() } else { "" };
+        let key = Digest::of_parts(&[name, &recipe.to_string(), owner]);
+        (
+            identity,
+            Transport::Mcp(McpServer {
+                backend: name.clone(),
+                key,
+                recipe,
+                link,
+                settings: settings.clone(),
+            }),
+        )
+    }
+
+    fn address(&self, tenant: &TenantId) -> Address {
+        // Loading has checked the text, and a tenant's id is always fit for a header.
+        let headers = self.headers.iter().filter_map(|(name, written)| {
+            let mut value = HeaderValue::from_str(&filled(written, tenant)).ok()?;
+            value.set_sensitive(is_credential(name.as_str(), written));
+            Some((name.clone(), value))
+        });
+        Address { url: filled(&self.url, tenant), headers: headers.collect() }
+    }
+
+    fn secrets(&self, tenant: &TenantId) -> Vec<String> {
+        let credentials = self.named_values().filter(|(name, written)| is_credential(name, written));
+        let mut secrets = Vec::new();
+        for secret in credentials.filter_map(|(_, written)| written.rsplit(' ').next()) {
+            let secret = filled(secret, tenant);
+            if secret.len() >= SHORTEST_SECRET {
                 // Some JSON writers escape slashes.
-                secrets.extend(
-                    secret.filter(|secret| secret.contains('/')).map(|secret| secret.replace('/', "\\/")),
-                );
+                secrets.extend(secret.contains('/').then(|| secret.replace('/', "\\/")));
+                secrets.push(secret);
             }
-            headers.insert(name, value);
         }
-        (headers, secrets)
+        secrets
     }
 }

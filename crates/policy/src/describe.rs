@@ -30,7 +30,14 @@ impl Offer<'_> {
             Format::Mcp => {
                 let effect = self.tool.effect;
                 let hints = json!({ "readOnlyHint": effect == Effect::Read, "destructiveHint": effect == Effect::Irreversible });
-                json!({ "name": name, "description": description, "inputSchema": schema, "annotations": hints })
+                let mut definition =
+                    self.tool.pinned.clone().unwrap_or_else(|| json!({ "annotations": hints }));
+                definition["name"] = name.as_str().into();
+                definition["inputSchema"] = schema.clone();
+                if !description.is_empty() {
+                    definition["description"] = description.into();
+                }
+                definition
             }
         }
     }

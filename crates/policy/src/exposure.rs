@@ -72,7 +72,7 @@ impl Policy {
             Exposure {
                 tool: tool.name.clone(),
                 effect: tool.effect,
-                mock: backend.access.records.is_some(),
+                mock: backend.access.is_mock(),
                 decided_by: decider(tool),
                 with_person: if moves_money { with_person(&caps) } else { Vec::new() },
                 without_person: without_person(tool, &caps),

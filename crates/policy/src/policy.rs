@@ -127,6 +127,12 @@ impl Policy {
         profile.access.get(&index).unwrap_or(&backend.access).endpoint(&backend.name, backend.timeout, tenant)
     }
 
+    /// A digest of each address of a backend with its credentials.
+    pub fn recipes(&self) -> BTreeSet<Digest> {
+        let own = self.tenants.values().flat_map(|profile| profile.access.values());
+        self.backends.iter().map(|backend| &backend.access).chain(own).map(Access::recipe).collect()
+    }
+
     /// Terms for a model call, or for a tool that does not exist: only the limits matter.
     pub fn bare_terms(&self, tenant: &TenantId) -> Terms {
         let profile = self.profile(tenant);
@@ -141,6 +147,7 @@ impl Policy {
             timeout: Duration::ZERO,
             facts_time: Duration::ZERO,
             reads_history: false,
+            is_hosted: false,
             key_lifetime: None,
         }
     }
@@ -148,7 +155,7 @@ impl Policy {
     /// Whether any tenant at all can be served by `request` without meeting another's data.
     pub(crate) fn tells_tenants_apart(&self, request: &RequestPlan) -> bool {
         let access = &self.backends[request.backend].access;
-        request.names_tenant || access.records.is_some() || access.names_tenant()
+        request.names_tenant || access.is_mock() || access.is_client() || access.names_tenant()
     }
 }
 
@@ -186,7 +193,29 @@ impl<'p> Offer<'p> {
 
     /// Whether calls to the tool go to a mock.
     pub fn is_mock(&self) -> bool {
-        self.backend().access.records.is_some()
+        self.backend().access.is_mock()
+    }
+
+    /// Whether its results are an MCP server's.
+    pub fn is_mcp(&self) -> bool {
+        self.backend().access.mcp().is_some()
+    }
+
+    /// Whether the application supplies any of its facts.
+    pub fn needs_host_facts(&self) -> bool {
+        self.tool
+            .stages
+            .iter()
+            .flatten()
+            .any(|fact| self.policy.backends[fact.request.backend].access.is_client())
+    }
+
+    /// The pinned MCP tools that a call may use, each with its server.
+    pub fn pinned_calls(&self) -> impl Iterator<Item = (Arc<Endpoint>, &'p str)> {
+        self.tool.requests().filter_map(|request| {
+            self.policy.backends[request.backend].access.mcp()?.pins.as_ref()?;
+            Some((self.policy.endpoint(request.backend, self.profile, self.tenant), request.callee()?))
+        })
     }
 
     pub fn terms(&self) -> Terms {
@@ -199,6 +228,7 @@ impl<'p> Offer<'p> {
             timeout: backend.timeout,
             facts_time: self.tool.facts_time,
             reads_history: self.tool.reads_history(),
+            is_hosted: backend.access.is_client(),
             key_lifetime: backend.key_lifetime,
             ..self.policy.bare_terms(self.tenant)
         }

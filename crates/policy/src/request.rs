@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use checkrein_core::Money;
 use checkrein_core::action::{Method, Request};
 use checkrein_core::json::{self, Raw};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::expr::{Expr, Fault, Machine, Part, Template, Val};
+use crate::stripe::Refund;
 
 /// Everything but RFC 3986's unreserved characters.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -29,6 +31,7 @@ pub(crate) enum Body {
     None,
     Arguments,
     Mapped(Mapping),
+    Refund(Refund),
 }
 
 #[derive(Debug)]
@@ -44,6 +47,8 @@ pub(crate) enum Mapping {
 pub(crate) enum Unbuildable {
     /// The value of this expression cannot stand in a URL.
     BadValue(String),
+    /// The backend could not do this. The text is for the agent.
+    Refused(String),
     Fault(Fault),
 }
 
@@ -64,7 +69,7 @@ impl Mapping {
     }
 
     /// `None` for an optional argument that was left out, which is then left out of the request too.
-    fn fill(&self, machine: &mut Machine<'_>, locals: &[Val]) -> Result<Option<Val>, Fault> {
+    pub fn fill(&self, machine: &mut Machine<'_>, locals: &[Val]) -> Result<Option<Val>, Fault> {
         Ok(Some(match self {
             Self::Constant(value) => value.clone(),
             Self::Text(template) => match template.sole_value() {
@@ -101,6 +106,27 @@ fn is_absent_argument(machine: &mut Machine<'_>, expr: &Expr) -> Result<bool, Fa
 }
 
 impl RequestPlan {
+    /// A request whose path, or whose callee, has no values in it.
+    pub fn fixed(backend: usize, method: Method, path: &str, body: Body) -> Self {
+        let names_tenant = matches!(&body, Body::Mapped(body) if body.mentions("tenant"));
+        Self {
+            backend,
+            method,
+            path: Template { parts: vec![Part::Text(path.into())] },
+            query: Vec::new(),
+            body,
+            names_tenant,
+        }
+    }
+
+    /// The name of the MCP tool or the function, for a `call`.
+    pub fn callee(&self) -> Option<&str> {
+        match (self.method, self.path.parts.as_slice()) {
+            (Method::Call, [Part::Text(name)]) => Some(name),
+            _ => None,
+        }
+    }
+
     /// Whether `{wanted}` stands anywhere in the request.
     pub fn mentions(&self, wanted: &str) -> bool {
         self.path.mentions(wanted)
@@ -120,6 +146,7 @@ impl RequestPlan {
         machine: &mut Machine<'_>,
         locals: &[Val],
         arguments: &Raw,
+        amount: Option<Money>,
     ) -> Result<Request, Unbuildable> {
         let mut path = self.path(machine, locals)?;
         for (name, mapping) in &self.query {
@@ -136,16 +163,18 @@ impl RequestPlan {
                 }
             }
         }
-        let body = match &self.body {
-            Body::None => None,
-            Body::Arguments => Some(arguments.clone()),
-            Body::Mapped(mapping) => {
-                let value = mapping.fill(machine, locals)?.unwrap_or_default();
-                machine.spend_on(&value)?;
-                Some(json::raw(&value).map_err(|_| Fault::overflow())?)
-            }
+        let request = |body| Ok(Request { method: self.method, path, body });
+        let value = match &self.body {
+            Body::None => return request(None),
+            Body::Arguments => return request(Some(arguments.clone())),
+            Body::Mapped(mapping) => mapping.fill(machine, locals)?.unwrap_or_default(),
+            Body::Refund(refund) => refund.body(machine, locals, amount)?,
         };
-        Ok(Request { method: self.method, path, body })
+        if self.method == Method::Call {
+            value.as_map()?;
+        }
+        machine.spend_on(&value)?;
+        request(Some(json::raw(&value).map_err(|_| Fault::overflow())?))
     }
 
     fn path(&self, machine: &mut Machine<'_>, locals: &[Val]) -> Result<String, Unbuildable> {

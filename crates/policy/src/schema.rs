@@ -53,7 +53,7 @@ impl Schema {
             return None;
         }
         let mut enforced = json.clone();
-        close(&mut enforced, true);
+        close(&mut enforced, Place::Root, Author::Owner);
         let bare = json!({ "additionalProperties": false, "items": bare_reference() });
         if let Some(definitions) =
             enforced.as_object_mut()?.entry("$defs").or_insert_with(|| json!({})).as_object_mut()
@@ -62,6 +62,17 @@ impl Schema {
         }
         show_closed(&mut json, &enforced);
         Some(Self { json, validator: compile(node, &enforced, report)? })
+    }
+
+    /// An MCP server's schema. It is shown as it is, and closed wherever it declares properties.
+    pub fn imported(json: &Value) -> Result<Self, String> {
+        let mut enforced = json.clone();
+        enforced.as_object_mut().and_then(|root| root.remove("$schema"));
+        close(&mut enforced, Place::Root, Author::Server);
+        let validator = jsonschema::options().with_draft(Draft::Draft202012).build(&enforced);
+        let validator =
+            validator.map_err(|error| error.to_string().chars().take(LONGEST_MESSAGE).collect::<String>())?;
+        Ok(Self { json: json.clone(), validator })
     }
 
     /// A schema as it is written: a backend may add fields.
@@ -190,9 +201,34 @@ fn may_be(schema: &Map<String, Value>, kind: &str) -> bool {
     by_type && !schema.contains_key("enum") && !schema.contains_key("const")
 }
 
-/// `is_whole` is false for a schema that is only one part of a value's description.
-fn close(schema: &mut Value, is_whole: bool) {
-    if *schema == Value::Bool(true) && is_whole {
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Root,
+    Member,
+    /// Only one part of a value's description.
+    Part,
+}
+
+/// The policy's owner can allow free-form values in so many words. A server's schema is not theirs to edit.
+#[derive(Clone, Copy, PartialEq)]
+enum Author {
+    Owner,
+    Server,
+}
+
+fn declares_properties(schema: &Value) -> bool {
+    let is_filled = |keyword| schema[keyword].as_object().is_some_and(|named| !named.is_empty());
+    let mut parts =
+        ["allOf", "anyOf", "oneOf"].into_iter().filter_map(|keyword| schema[keyword].as_array()).flatten();
+    is_filled("properties")
+        || is_filled("patternProperties")
+        || schema["$ref"].is_string()
+        || parts.any(declares_properties)
+}
+
+fn close(schema: &mut Value, place: Place, author: Author) {
+    let is_free = author == Author::Server && place == Place::Member && !declares_properties(schema);
+    if *schema == Value::Bool(true) && place != Place::Part {
         *schema = json!({});
     }
     let Some(schema) = schema.as_object_mut() else { return };
@@ -207,14 +243,23 @@ fn close(schema: &mut Value, is_whole: bool) {
         let keyword = keyword.as_str();
         let allows_anything = keyword.ends_with("Properties") && *value == Value::Bool(true);
         if MEMBERS.contains(&keyword) && !allows_anything {
-            subschemas(keyword, value).into_iter().for_each(|member| close(member, true));
+            subschemas(keyword, value).into_iter().for_each(|member| close(member, Place::Member, author));
         } else if IN_PLACE.contains(&keyword) || DEFINITIONS.contains(&keyword) {
             let refined = if IN_PLACE.contains(&keyword) { declared.as_slice() } else { &[] };
-            subschemas(keyword, value).into_iter().for_each(|part| close_part(part, refined));
+            subschemas(keyword, value).into_iter().for_each(|part| close_part(part, refined, author));
         }
     }
-    if !is_whole {
+    if place == Place::Part || is_free {
         return;
+    }
+    if author == Author::Server {
+        // A property that is required is thereby declared.
+        let required = schema.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
+        if let Some(properties) = schema.entry("properties").or_insert_with(|| json!({})).as_object_mut() {
+            for name in required.iter().filter_map(Value::as_str) {
+                properties.entry(name).or_insert(true.into());
+            }
+        }
     }
     let has = |schema: &Map<String, Value>, keys: &[&str]| keys.iter().any(|key| schema.contains_key(*key));
     let has_parts = has(schema, &IN_PLACE) || has(schema, &["$ref"]);
@@ -224,18 +269,18 @@ fn close(schema: &mut Value, is_whole: bool) {
             false.into(),
         );
     }
-    if may_be(schema, "array") && !has(schema, &["items", "unevaluatedItems"]) {
+    if author == Author::Owner && may_be(schema, "array") && !has(schema, &["items", "unevaluatedItems"]) {
         schema.insert(if has_parts { "unevaluatedItems" } else { "items" }.into(), bare_reference());
     }
 }
 
 /// A part may add a condition on a property that the whole already declares and closes. That one stays as written.
-fn close_part(part: &mut Value, refined: &[String]) {
+fn close_part(part: &mut Value, refined: &[String], author: Author) {
     let properties = part.get_mut("properties").and_then(Value::as_object_mut);
     let kept: Vec<_> = properties
         .map(|all| refined.iter().filter_map(|name| all.remove_entry(name)).collect())
         .unwrap_or_default();
-    close(part, false);
+    close(part, Place::Part, author);
     if let Some(properties) = part.get_mut("properties").and_then(Value::as_object_mut) {
         properties.extend(kept);
     }

@@ -23,6 +23,8 @@ pub struct Tool {
     pub name: Name,
     pub effect: Effect,
     pub is_repeatable: bool,
+    /// Whether it calls any MCP tool whose definition is pinned.
+    pub has_pins: bool,
     /// What one call costs, in microdollars.
     pub price: Option<u64>,
     /// `scope: tenant`: any customer may use it.
@@ -31,6 +33,8 @@ pub struct Tool {
     /// A digest of everything that the policy says about the tool.
     pub(crate) definition: Digest,
     pub(crate) arguments: Schema,
+    /// The accepted definition of the MCP tool that it calls.
+    pub(crate) pinned: Option<serde_json::Value>,
     /// What fills each slot after the built-in ones: a `let`, or `None` for a fact.
     pub(crate) slots: Vec<(Name, Option<Expr>)>,
     /// The facts of one stage depend only on earlier stages.
@@ -156,6 +160,11 @@ impl Tool {
 
     pub fn checks_result_owner(&self) -> bool {
         self.result_owner.is_some()
+    }
+
+    /// Whether MCP clients expect structured content of each result that is not an error.
+    pub fn has_output_schema(&self) -> bool {
+        self.pinned.as_ref().is_some_and(|pinned| !pinned["outputSchema"].is_null())
     }
 
     pub fn has_facts(&self) -> bool {

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use checkrein_core::action::{Code, Verdict};
 use checkrein_core::{ActionId, RunId, TenantId, ThreadId, Timestamp, json};
-use checkrein_policy::{Answer, Context, Policy, load};
+use checkrein_policy::{Answer, Context, Policy, Sources, load};
 use serde_json::{Value, json};
 
 fn policy(tool: &str) -> Policy {
     let text = format!(
         "version: 1\nbackends: {{ shop: {{ type: http, url: 'http://127.0.0.1:1' }} }}\ntools:\n  tool:{tool}"
     );
-    load("checkrein.yaml", &text, &|_| None).unwrap_or_else(|report| panic!("{report}")).0
+    load(&text, &Sources::without_files(&|_| None)).unwrap_or_else(|report| panic!("{report}")).0
 }
 
 /// The verdict, and the paths that were looked up at each stage.
@@ -256,7 +256,7 @@ tools:
     identifies: {{ subject: id, proof: code }}
     execute: {{ backend: shop, {request} }}"
         );
-        load("checkrein.yaml", &text, &|_| None).is_ok()
+        load(&text, &Sources::without_files(&|_| None)).is_ok()
     };
     assert!(loads("post: /verify") && loads("get: '/users/{args.phone}?code={args.code}'"));
     assert!(!loads("get: '/users/{args.phone}'") && !loads("post: /verify, body: { phone: '{args.phone}' }"));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use checkrein_core::TenantId;
 use checkrein_core::metering::Budgets;
-use checkrein_policy::{Policy, Report, load};
+use checkrein_policy::{Policy, Report, Sources, load};
 
 const POLICY: &str = r#"version: 1
 limits: { approval_expires: 15m, run: { spend: 0.25 USD } }
@@ -46,7 +46,7 @@ fn try_load(text: &str) -> Result<(Policy, Report), Box<Report>> {
         "TOKEN" => Some("secret-token".to_owned()),
         _ => None,
     };
-    load("checkrein.yaml", text, &environment)
+    load(text, &Sources::without_files(&environment))
 }
 
 fn edited(old: &str, new: &str) -> String {

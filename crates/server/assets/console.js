@@ -24,6 +24,7 @@ function tick() {
 function replace(old, fresh) {
   const focused = old.contains(document.activeElement) && document.activeElement.id;
   const before = [...old.querySelectorAll("input[id], textarea[id], details[id]")];
+  const { selectionStart, selectionEnd, selectionDirection } = document.activeElement;
   old.replaceWith(fresh);
   for (const was of before) {
     const now = byId(was.id);
@@ -32,7 +33,10 @@ function replace(old, fresh) {
     else if (was.type === "radio") now.checked = was.checked;
     else now.value = was.value;
   }
-  if (focused) byId(focused)?.focus({ preventScroll: true });
+  const successor = focused && byId(focused);
+  if (!successor) return;
+  successor.focus({ preventScroll: true });
+  if (Number.isInteger(selectionStart)) successor.setSelectionRange(selectionStart, selectionEnd, selectionDirection);
 }
 
 async function fetchAgain(address) {
@@ -85,7 +89,7 @@ const SHORTCUTS = {
 
 document.addEventListener("keydown", (event) => {
   if (event.key === "Escape") document.querySelector(".menu[open]")?.removeAttribute("open");
-  const isTyping = event.target.closest("input, textarea, select, dialog");
+  const isTyping = event.target.closest("input, textarea, select, dialog[open]");
   if (isTyping || event.ctrlKey || event.metaKey || event.altKey || !SHORTCUTS[event.code]) return;
   event.preventDefault();
   SHORTCUTS[event.code](event);

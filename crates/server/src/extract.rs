@@ -21,7 +21,7 @@ use tokio::time::timeout;
 
 use crate::problem::Problem;
 
-const MAX_BODY_MIB: usize = 1;
+pub(crate) const MAX_BODY_MIB: usize = 1;
 const BOM: &[u8] = "\u{feff}".as_bytes();
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 const DISCARD_FOR: Duration = Duration::from_secs(2);

@@ -1,8 +1,9 @@
-//! The HTTP API and the console. They translate between HTTP and the engine, and decide nothing.
+//! The HTTP API, the MCP door and the console. They translate between HTTP and the engine, and decide nothing.
 
 mod console;
 mod extract;
 mod listen;
+mod mcp;
 mod openapi;
 mod problem;
 mod routes;
@@ -27,6 +28,7 @@ pub fn router(engine: Arc<Engine>) -> Router {
         .split_for_parts()
         .0
         .merge(routes::hooks::routes())
+        .merge(mcp::routes())
         .fallback(no_route)
         .method_not_allowed_fallback(no_method)
         .merge(console::routes())

@@ -4,7 +4,7 @@ use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use checkrein_core::{Conflict, Refusal};
-use checkrein_engine::Error;
+use checkrein_engine::{Error, FactsNeeded};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -20,6 +20,9 @@ pub(crate) struct Problem {
     /// What a program should branch on.
     pub code: &'static str,
     pub detail: String,
+    /// With `facts_needed`.
+    #[serde(flatten)]
+    needed: Option<Box<FactsNeeded>>,
     /// In seconds.
     #[serde(skip)]
     retry_after: Option<u64>,
@@ -35,6 +38,7 @@ impl Problem {
             status: status.as_u16(),
             code,
             detail,
+            needed: None,
             retry_after: (status == StatusCode::SERVICE_UNAVAILABLE).then_some(1),
         }
     }
@@ -51,6 +55,10 @@ impl From<Error> for Problem {
             Error::TooManyFailures(wait) => {
                 let problem = Self::new(StatusCode::TOO_MANY_REQUESTS, "rate_limited", error.to_string());
                 return Self { retry_after: Some(wait.as_secs() + 1), ..problem };
+            }
+            Error::FactsNeeded(needed) => {
+                let problem = Self::new(StatusCode::CONFLICT, "facts_needed", error.to_string());
+                return Self { needed: Some(Box::new(needed.clone())), ..problem };
             }
             Error::Invalid(detail) => return Self::invalid(detail),
             Error::Refused(Refusal::NotFound(_)) => (StatusCode::NOT_FOUND, "not_found"),

@@ -111,6 +111,7 @@ async fn refused_call(store: &Store, tenant: &TenantId, id: ActionId, run: RunId
         dry_run,
         mock,
         verdict,
+        is_from_host: false,
     };
     let (policy, definition, backend, caps, timeout, facts_time, reads_history, key_lifetime) =
         Default::default();
@@ -127,6 +128,7 @@ async fn refused_call(store: &Store, tenant: &TenantId, id: ActionId, run: RunId
         reads_history,
         key_lifetime,
         price: None,
+        is_hosted: false,
     };
     store.write(tenant, Vec::new(), move |txn| action::open(txn, &call, &terms)).await.unwrap();
 }

@@ -105,9 +105,8 @@ async fn approve(client: &Client, id: ActionId, hash: Option<String>) -> anyhow:
         Some(hash) => hash,
         None if stdin().is_terminal() => {
             let action = client.get(&path).await?;
-            eprint!("{}\n\nApprove exactly this? [y/N] ", action_card(&action));
-            let answer = stdin().lines().next().transpose()?.unwrap_or_default();
-            ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was approved");
+            eprintln!("{}", action_card(&action));
+            ensure!(crate::output::confirm("Approve exactly this?")?, "nothing was approved");
             text(&action["hash"])
         }
         None => {
@@ -129,6 +128,7 @@ fn status(action: &Value) -> String {
         "pending" => {
             format!("pending: {}, {} of {}", text(&approval["role"]), approval["given"], approval["count"])
         }
+        "approved" if action["hosted"] == true => "approved: waits for the application".into(),
         "unknown" if action["needs_person"] == true => "unknown: check by hand".into(),
         "unknown" => "unknown: being looked up".into(),
         other => other.into(),

@@ -14,7 +14,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, output: Output) -> anyhow::Result<()> {
-    let policy = args.policy.load()?;
+    let (policy, _) = args.policy.load()?;
     let (exposure, budgets) = (policy.exposure(), BTreeMap::from_iter(policy.highest_budgets()));
     output.print(&json!({ "version": policy.version, "tools": exposure, "budget_micros": budgets }), || {
         let heads = ["Tool", "Effect", "Who decides", "A day, with a person", "A day, without", "Tenants"];

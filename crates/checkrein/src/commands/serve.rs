@@ -1,6 +1,8 @@
 use anyhow::Context;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use super::Database;
 use crate::gateway;
@@ -29,17 +31,19 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         .with_writer(std::io::stderr)
         .with_target(false)
         .log_internal_errors(false)
+        .finish()
+        // It logs what clients send.
+        .with(Targets::new().with_default(LevelFilter::INFO).with_target("rmcp", LevelFilter::OFF))
         .init();
     rlimit::increase_nofile_limit(OPEN_FILES)?;
     let (termination, hangups) = (gateway::termination()?, signal(SignalKind::hangup())?);
-    let stamp = args.policy.stamp();
-    let policy = args.policy.load()?;
+    let (policy, stamps) = args.policy.load()?;
     // Before the policy is put in force, so that a gateway which cannot listen disturbs no other.
     let listener =
         TcpListener::bind(&args.listen).await.with_context(|| format!("cannot listen on {}", args.listen))?;
     let engine = gateway::start(&args.database.location, policy, &args.key).await?;
     tracing::info!(policy = %engine.policy().version, "listening on http://{}", listener.local_addr()?);
     tracing::info!("the console is at /console; `checkrein login --user NAME` prints a link to it");
-    tokio::spawn(args.policy.watch(stamp, hangups, engine.clone()));
+    tokio::spawn(args.policy.watch(stamps, hangups, engine.clone()));
     gateway::serve(engine, listener, termination).await
 }

@@ -68,7 +68,9 @@ fn policy(args: &Args, shop_url: &str, script_url: &str) -> anyhow::Result<Polic
             json!({ "price": { "input": format!("{input} USD"), "output": format!("{output} USD") } });
         text += &format!("  {}: {price}\n", json!(model));
     }
-    Ok(checkrein_policy::load("checkrein.yaml", &text, &environment).map_err(|report| anyhow!("{report}"))?.0)
+    Ok(checkrein_policy::load(&text, &checkrein_policy::Sources::without_files(&environment))
+        .map_err(|report| anyhow!("{report}"))?
+        .0)
 }
 
 async fn any_port() -> anyhow::Result<(TcpListener, String)> {

@@ -130,7 +130,11 @@ pub fn resolve(
             format!("an attempt may still take effect until {}; check again after that", sending.quiet_at);
         return conflict(Conflict::AttemptUnderWay, message);
     }
-    life.edit_content(|content| content.note = note.map(str::to_owned))?;
+    life.edit_content(|content| {
+        content.note = note.map(str::to_owned);
+        // What left the outcome in doubt is not the result of a success.
+        content.result.take_if(|_| took_effect);
+    })?;
     let status = if took_effect { Status::Succeeded } else { Status::Failed };
     life.end(status, Event { role: Some(role), ..by(user) })
 }

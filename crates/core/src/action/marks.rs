@@ -44,7 +44,7 @@ pub struct Resource {
 }
 
 impl Resource {
-    /// Takes the action's resource, or joins the queue for it.
+    /// Takes the action's resource, or joins the queue for it. The application cannot be woken, so it asks again.
     pub(super) fn take(txn: &mut Txn<'_>, action: &Action) -> Result<bool, Stop> {
         // A draft has no outside consequence, so one whose outcome is unknown must not block the next.
         let Some(id) = action.marks.resource.filter(|_| action.effect > Effect::Draft) else {
@@ -53,7 +53,11 @@ impl Resource {
         let mut resource = txn.get_or_default::<Self>(&id)?;
         let is_ours = *resource.holder.get_or_insert(action.id) == action.id;
         resource.waiting.retain(|waiter| *waiter != action.id || !is_ours);
-        if !is_ours && !resource.waiting.contains(&action.id) && resource.waiting.len() < MOST_WAITERS {
+        if !is_ours
+            && !action.hosted
+            && !resource.waiting.contains(&action.id)
+            && resource.waiting.len() < MOST_WAITERS
+        {
             resource.waiting.push_back(action.id);
         }
         txn.put(id, resource);

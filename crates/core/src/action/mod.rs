@@ -16,6 +16,7 @@
 
 mod approve;
 mod claim;
+mod host;
 mod life;
 mod marks;
 mod outcome;
@@ -28,6 +29,7 @@ mod verdict;
 pub use approve::{approve, authorise, cancel, reject, resolve};
 pub(crate) use claim::paused;
 pub use claim::{Permit, claim, claim_again, postpone};
+pub use host::{begin_claim, report};
 pub use marks::{Mark, REPEAT_WINDOW, Resource};
 pub use outcome::{Attempt, Finding, Outcome, record_attempt, record_lookup};
 pub use propose::{Opened, Proposal, decide, open};

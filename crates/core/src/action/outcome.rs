@@ -29,8 +29,8 @@ pub enum Outcome {
     Withheld,
     /// The request provably did not run: no connection, or 429.
     NotSent { retry_after: Option<Duration> },
-    /// It may or may not have run.
-    Ambiguous,
+    /// It may or may not have run, or has not ended. `result` is what the backend said, if that is worth keeping.
+    Ambiguous { result: Option<Raw> },
 }
 
 #[derive(Clone, Debug)]
@@ -46,8 +46,19 @@ pub struct Attempt {
 #[derive(Clone, Debug)]
 pub enum Finding {
     Found(Option<Raw>),
+    /// The backend has the request, and has not finished with it.
+    Underway(Option<Raw>),
+    /// The backend has the request, and says that it came to nothing.
+    Undone(Option<Raw>),
     Nothing,
     Unavailable,
+}
+
+impl Denial {
+    pub fn undone() -> Self {
+        let message = "The backend took the call, and reports that it failed. Nothing was done.";
+        Self::new(Code::BackendRefused, Layer::Rules, message)
+    }
 }
 
 pub(super) fn no_answer() -> Denial {
@@ -65,14 +76,23 @@ pub fn record_attempt(
     attempt: &Attempt,
     retries: u32,
 ) -> Result<(), Stop> {
-    let mut life = Life::load(txn, permit.action())?;
+    let details = Event { latency_ms: attempt.latency.as_millis().try_into().ok(), ..Event::default() };
+    settle(Life::load(txn, permit.action())?, permit.lease(), attempt, details, retries)
+}
+
+pub(super) fn settle(
+    mut life: Life<'_, '_>,
+    lease: u32,
+    attempt: &Attempt,
+    details: Event,
+    retries: u32,
+) -> Result<(), Stop> {
     let attempts = life.action.sending.as_ref().map_or(1, |sending| sending.attempts);
     let details = Event {
         attempt: Some(attempts),
         http_status: attempt.http_status,
         request_id: attempt.request_id.clone(),
-        latency_ms: attempt.latency.as_millis().try_into().ok(),
-        ..Event::default()
+        ..details
     };
     let is_read = life.action.effect == Effect::Read;
     match (&attempt.outcome, life.action.status) {
@@ -89,7 +109,7 @@ pub fn record_attempt(
             life.note(Event { kind: Kind::LateSuccess, ..details });
             Ok(())
         }
-        (_, status) if status.is_final() || life.action.lease != permit.lease() => Ok(()),
+        (_, status) if status.is_final() || life.action.lease != lease => Ok(()),
         (_, Status::Unknown) => {
             life.note(Event { kind: Kind::Unknown, ..details });
             keep_looking(life, false)
@@ -99,8 +119,7 @@ pub fn record_attempt(
             if attempt.is_turned_away {
                 priced::conclude(life.txn, &life.action, Some(false))?;
             }
-            life.edit_content(|content| content.result.clone_from(result))?;
-            life.end_because(Status::Failed, denial, details)
+            fail(life, denial, result.as_ref(), details)
         }
         _ if is_read => life.end_because(Status::Failed, &no_answer(), details),
         (Outcome::NotSent { .. }, _) if attempts > retries => {
@@ -121,8 +140,22 @@ pub fn record_attempt(
             life.store();
             Ok(())
         }
+        (Outcome::Ambiguous { result: Some(result) }, _) => {
+            life.edit_content(|content| content.result = Some(result.clone()))?;
+            become_unknown(life, details)
+        }
         _ => become_unknown(life, details),
     }
+}
+
+pub(super) fn fail(
+    mut life: Life<'_, '_>,
+    denial: &Denial,
+    result: Option<&Raw>,
+    details: Event,
+) -> Result<(), Stop> {
+    life.edit_content(|content| content.result = result.cloned())?;
+    life.end_because(Status::Failed, denial, details)
 }
 
 /// False if the thread is another subject's.
@@ -184,6 +217,15 @@ pub fn record_lookup(txn: &mut Txn<'_>, id: ActionId, lease: u32, finding: &Find
         }
         (Finding::Found(_), Status::Failed) => life.note(Event::new(Kind::LateSuccess)),
         (_, status) if status != Status::Unknown || life.action.lease != lease => {}
+        (Finding::Undone(record), _) => {
+            life.note(Event::new(Kind::LookupFound));
+            fail(life, &Denial::undone(), record.as_ref(), Event::default())?;
+        }
+        (Finding::Underway(record), _) => {
+            life.note(Event::new(Kind::LookupPending));
+            life.edit_content(|content| content.result.clone_from(record))?;
+            keep_looking(life, false)?;
+        }
         (Finding::Nothing, _) => {
             life.note(Event::new(Kind::LookupEmpty));
             return Ok(true);

@@ -36,6 +36,8 @@ pub struct Proposal {
     pub is_repeatable: bool,
     pub dry_run: bool,
     pub mock: bool,
+    /// The application makes the call itself, and so is there to carry out a hosted read at once.
+    pub is_from_host: bool,
     /// The verdict, if it needs no lookup. The call is then opened and decided in one commit.
     pub verdict: Option<Verdict>,
 }
@@ -109,7 +111,7 @@ pub fn open(txn: &mut Txn<'_>, proposal: &Proposal, terms: &Terms) -> Result<Ope
         }
     }
     if let Some(verdict) = &proposal.verdict {
-        let permit = conclude(life, verdict, terms)?;
+        let permit = conclude(life, verdict, terms, proposal.is_from_host)?;
         return answer(txn, proposal.id, permit);
     }
     life.enter(Status::Proposed, Event::default())?;
@@ -119,7 +121,13 @@ pub fn open(txn: &mut Txn<'_>, proposal: &Proposal, terms: &Terms) -> Result<Ope
 }
 
 /// Applies the verdict on a call that [`open`] left undecided.
-pub fn decide(txn: &mut Txn<'_>, id: ActionId, verdict: &Verdict, terms: &Terms) -> Result<Opened, Stop> {
+pub fn decide(
+    txn: &mut Txn<'_>,
+    id: ActionId,
+    verdict: &Verdict,
+    terms: &Terms,
+    is_from_host: bool,
+) -> Result<Opened, Stop> {
     let life = Life::load(txn, id)?;
     let mut permit = None;
     if life.action.status == Status::Proposed {
@@ -135,7 +143,7 @@ pub fn decide(txn: &mut Txn<'_>, id: ActionId, verdict: &Verdict, terms: &Terms)
                 "The policy changed during this call. Try again.",
             ))?;
         } else {
-            permit = conclude(life, verdict, terms)?;
+            permit = conclude(life, verdict, terms, is_from_host)?;
         }
     }
     answer(txn, id, permit)
@@ -176,6 +184,8 @@ fn new_action(proposal: &Proposal, run: &Run, previous: Previous, terms: &Terms,
         failed_rechecks: 0,
         dry_run: proposal.dry_run,
         mock: proposal.mock,
+        hosted: terms.is_hosted,
+        claim_lease: None,
         usage: None,
         decided_by: None,
         reason: None,
@@ -188,7 +198,12 @@ fn new_action(proposal: &Proposal, run: &Run, previous: Previous, terms: &Terms,
     }
 }
 
-fn conclude(mut life: Life<'_, '_>, verdict: &Verdict, terms: &Terms) -> Result<Option<Permit>, Stop> {
+fn conclude(
+    mut life: Life<'_, '_>,
+    verdict: &Verdict,
+    terms: &Terms,
+    is_from_host: bool,
+) -> Result<Option<Permit>, Stop> {
     life.action.hash = verdict.hash;
     life.action.amount = verdict.amount;
     if verdict.facts.is_some() {
@@ -211,6 +226,7 @@ fn conclude(mut life: Life<'_, '_>, verdict: &Verdict, terms: &Terms) -> Result<
         && status == Status::Approved
         && is_affordable_now
         && !life.action.dry_run
+        && (is_from_host || !terms.is_hosted)
     {
         return claim::send(life, plan, terms, Vec::new()).map(Some);
     }

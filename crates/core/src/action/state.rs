@@ -66,6 +66,7 @@ keywords! {
         RunClosed = "run_closed",
         Paused = "paused",
         Changed = "changed",
+        Withheld = "withheld",
         BackendRefused = "backend_refused",
         BackendUnavailable = "backend_unavailable",
         BadResponse = "bad_response",
@@ -124,6 +125,12 @@ pub struct Action {
     pub dry_run: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub mock: bool,
+    /// The application carries it out, through a `client` backend.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hosted: bool,
+    /// The lease under which the application last began a claim.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub claim_lease: Option<u32>,
     /// The reservation of its price.
     #[serde(default, skip_serializing_if = "is_default")]
     pub usage: Option<UsageId>,
@@ -149,7 +156,11 @@ pub struct Action {
 impl Action {
     /// Whether its caller can be answered: it has ended, or waits for something that may take long.
     pub fn is_at_rest(&self) -> bool {
-        !self.is_open() || matches!(self.status, Status::Pending | Status::Unknown)
+        !self.is_open() || matches!(self.status, Status::Pending | Status::Unknown) || self.awaits_claim()
+    }
+
+    pub fn awaits_claim(&self) -> bool {
+        self.hosted && self.status == Status::Approved
     }
 
     /// When it expires, if it waits for a member's answer and not for the customer's.

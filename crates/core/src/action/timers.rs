@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::life::{GRACE, Life};
 use super::outcome::{become_unknown, no_answer};
-use super::{Code, Denial, Effect, Layer, Resource, Status};
+use super::{Code, Denial, Effect, Layer, Resource, Status, host};
 use crate::audit::Event;
 use crate::{ActionId, Stop, TenantId, Txn};
 
@@ -38,7 +38,9 @@ fn assign(life: &mut Life<'_, '_>, step: Step, span: Duration) {
 
 /// Takes the resource before the facts are fetched again, so that they cannot go stale through our own writes.
 pub(super) fn start_recheck(life: &mut Life<'_, '_>) -> Result<(), Stop> {
-    if Resource::take(life.txn, &life.action)? {
+    if life.action.hosted {
+        host::await_claim(life)?;
+    } else if Resource::take(life.txn, &life.action)? {
         assign(life, Step::Recheck, life.action.facts_time);
     } else {
         life.lease_for(RESOURCE_POLL);

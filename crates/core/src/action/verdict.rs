@@ -110,13 +110,14 @@ keywords! {
         Put = "PUT",
         Patch = "PATCH",
         Delete = "DELETE",
+        Call = "CALL",
     }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Request {
     pub method: Method,
-    /// Percent-encoded, with the query.
+    /// Percent-encoded, with the query. For `CALL`, the name of an MCP tool or of a function.
     pub path: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Value>)]

@@ -29,6 +29,7 @@ keywords! {
         Unknown = "action.unknown",
         LookupEmpty = "action.lookup_empty",
         LookupFailed = "action.lookup_failed",
+        LookupPending = "action.lookup_pending",
         LookupFound = "action.lookup_found",
         NeedsPerson = "action.needs_person",
         Succeeded = "action.succeeded",

@@ -1,6 +1,6 @@
 //! The one function that every tool call goes through.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use checkrein_core::action::tally::Tally;
@@ -12,7 +12,7 @@ use checkrein_core::activation::Activation;
 use checkrein_core::json::{self, Raw};
 use checkrein_core::ledger::Key;
 use checkrein_core::run::{self, NewRun};
-use checkrein_core::{ActionId, Terms};
+use checkrein_core::{ActionId, Role, RunId, Terms};
 use checkrein_policy::{Offer, Policy};
 use checkrein_store::Command;
 use serde::Deserialize;
@@ -20,8 +20,10 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
+use super::HostFacts;
 use super::evaluate::Occasion;
 use super::finishing::Finishing;
+use super::offers::withheld;
 use crate::auth::RunContext;
 use crate::views::{ActionView, Audience};
 use crate::{Caller, Engine, Error};
@@ -32,7 +34,7 @@ const SLACK: Duration = Duration::from_secs(3);
 const BYTES_PER_CALL: usize = 16 << 10;
 const LONGEST_NAME: usize = 256;
 
-#[derive(Clone, Debug, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ToolCall {
     pub tool: String,
@@ -42,6 +44,13 @@ pub struct ToolCall {
     /// Decide the call, but neither queue it nor send it.
     #[serde(default)]
     pub dry_run: bool,
+    /// With an `app` key: one of its own runs, in which the application makes the call.
+    pub run: Option<RunId>,
+    /// With `run`: the answers to the lookups of a `facts_needed` problem.
+    pub facts: Option<HostFacts>,
+    /// For a door whose clients do not wait: how soon a call that may need a person is answered, finished or not.
+    #[serde(skip)]
+    pub answer_within: Option<Duration>,
 }
 
 fn no_arguments() -> Value {
@@ -55,6 +64,8 @@ struct Incoming {
     starts: Option<Box<NewRun>>,
     call: ToolCall,
     canonical: Raw,
+    /// The action, once it is stored, if the caller may stop waiting.
+    opened: Option<Arc<OnceLock<ActionId>>>,
 }
 
 impl Engine {
@@ -65,7 +76,7 @@ impl Engine {
         self: &Arc<Self>,
         caller: Caller,
         run_name: Option<&str>,
-        call: ToolCall,
+        mut call: ToolCall,
     ) -> Result<ActionView, Error> {
         self.check_running()?;
         if call.tool.len() > LONGEST_NAME {
@@ -75,13 +86,38 @@ impl Engine {
         let weight = u32::try_from(1 + canonical.get().len() / BYTES_PER_CALL).unwrap_or(u32::MAX);
         let overloaded = |_| Error::Unavailable("the gateway has too many calls in flight".into());
         let room = self.calls.clone().try_acquire_many_owned(weight).map_err(overloaded)?;
-        let (run, starts) = self.run_for(caller, run_name).await?;
-        let (engine, incoming) = (self.clone(), Incoming { run, starts, call, canonical });
+        let (run, starts) = match (call.run, &call.facts) {
+            (None, None) => self.run_for(caller, run_name).await?,
+            (run, _) => {
+                let user = caller.with_role(&Role::APP)?;
+                let run = run.ok_or_else(|| Error::Invalid("`facts` come with a `run`".into()))?;
+                call.facts.get_or_insert_default();
+                (Box::pin(self.own_run(caller.tenant(), user, run)).await?, None)
+            }
+        };
+        // The result of a read is not stored, so its caller has to stay for it.
+        let may_need_person = |_: &_| {
+            self.policy().offer(&run.tenant, &call.tool).is_ok_and(|offer| offer.tool.effect > Effect::Draft)
+        };
+        let hurry =
+            call.answer_within.filter(may_need_person).map(|within| (within, run.clone(), Arc::default()));
+        let opened = hurry.as_ref().map(|(.., opened)| Arc::clone(opened));
+        let (engine, incoming) = (self.clone(), Incoming { run, starts, call, canonical, opened });
         let carried = async move {
             let _room = room;
             engine.carry(incoming).await
         };
-        Finishing::new(&self.tasks, carried).await
+        let mut carried = Finishing::new(&self.tasks, carried);
+        if let Some((within, run, opened)) = hurry {
+            if let Ok(answer) = tokio::time::timeout(within, &mut carried).await {
+                return answer;
+            }
+            if let Some(id) = opened.get() {
+                drop(carried);
+                return Ok(ActionView::of(Box::pin(self.dossier(&run.tenant, *id)).await?, Audience::Agent));
+            }
+        }
+        carried.await
     }
 
     async fn carry(&self, mut incoming: Incoming) -> Result<ActionView, Error> {
@@ -109,24 +145,40 @@ impl Engine {
         let (tenant, id) = (&run.tenant, self.ids.next(self.store.now(), ActionId::new));
         let offer = policy.offer(tenant, &call.tool);
         let terms = offer.as_ref().map_or_else(|_| policy.bare_terms(tenant), Offer::terms);
-        let occasion =
-            Occasion { action: id, run: run.id, thread: &run.thread, subject: run.subject.as_ref() };
+        let occasion = Occasion {
+            action: id,
+            run: run.id,
+            thread: &run.thread,
+            subject: run.subject.as_ref(),
+            host: call.facts.as_ref(),
+        };
 
         let proposal = self.propose(policy, incoming, &occasion, &offer).await?;
         let mut opened = self.open(incoming, proposal, terms.clone()).await?;
+        if let Some(stored) = incoming.opened.as_ref().filter(|_| !matches!(opened, Opened::Identified(_))) {
+            stored.get_or_init(|| if let Opened::Repeat(first) = opened { first } else { id });
+        }
         if let (Opened::Undecided, Ok(offer)) = (&opened, &offer) {
             let verdict = self.evaluate(*offer, &occasion, canonical.clone()).await?;
             let mut needs = vec![Key::Action(id), Key::Content(id), Key::Run(run.id)];
             needs.extend(plan_keys(id, &verdict));
-            let terms = terms.clone();
-            opened =
-                self.store.write(tenant, needs, move |txn| action::decide(txn, id, &verdict, &terms)).await?;
+            let (terms, is_from_host) = (terms.clone(), call.run.is_some());
+            opened = self
+                .store
+                .write(tenant, needs, move |txn| action::decide(txn, id, &verdict, &terms, is_from_host))
+                .await?;
         }
 
         let patience = terms.facts_time + terms.timeout + SLACK;
         let (dossier, repeat) = match (opened, offer) {
             (Opened::Identified(subject), _) => {
                 return Ok(Err(Arc::new(RunContext { subject: Some(subject), ..RunContext::clone(run) })));
+            }
+            (Opened::Decided(dossier, Some(permit)), _) if terms.is_hosted => {
+                return Ok(Ok(ActionView {
+                    claim: self.claim_of(&permit)?,
+                    ..ActionView::of(*dossier, Audience::Agent)
+                }));
             }
             (Opened::Decided(dossier, Some(permit)), Ok(offer)) => {
                 (self.read_now(policy, offer, dossier, permit).await?, false)
@@ -148,9 +200,15 @@ impl Engine {
         offer: &Result<Offer<'_>, Denial>,
     ) -> Result<Box<Proposal>, Error> {
         let bare_hash = || policy.bare_hash(&run.tenant, run.id, occasion.subject, &call.tool, canonical);
-        let verdict = match offer.clone().and_then(|offer| admit(offer, run, &call.arguments)) {
+        let admitted = match offer {
+            Ok(offer) if self.is_withheld(*offer).await => Err(withheld()),
+            offer => offer.clone().and_then(|offer| admit(offer, run, &call.arguments)),
+        };
+        // The application is asked for its facts before anything is stored, so that it can simply call again.
+        let asks_host = |offer: Offer<'_>| occasion.host.is_some() && offer.needs_host_facts();
+        let verdict = match admitted {
             Err(denial) => Some(Verdict { hash: bare_hash(), facts: None, amount: None, plan: Err(denial) }),
-            Ok(offer) if offer.tool.has_facts() || offer.tool.reads_history() => None,
+            Ok(offer) if (offer.tool.has_facts() || offer.tool.reads_history()) && !asks_host(offer) => None,
             Ok(offer) => Some(self.evaluate(offer, occasion, canonical.clone()).await?),
         };
         let tool = offer.as_ref().ok().map(|offer| offer.tool);
@@ -171,6 +229,7 @@ impl Engine {
             is_repeatable: tool.is_some_and(|tool| tool.is_repeatable || tool.effect == Effect::Read),
             dry_run: call.dry_run,
             mock: offer.as_ref().is_ok_and(Offer::is_mock),
+            is_from_host: call.run.is_some(),
             verdict,
         }))
     }

@@ -6,11 +6,12 @@ use checkrein_core::json::Raw;
 use checkrein_core::ledger::Key;
 use checkrein_core::run::RunContent;
 use checkrein_core::{ActionId, RunId, Subject, TenantId, ThreadId};
-use checkrein_policy::{Answer, Context, Evaluation, Offer, PastCall};
+use checkrein_policy::{Answer, Context, Evaluation, Offer, PastCall, Transport};
 use checkrein_store::{Among, Page};
 use futures_util::{StreamExt, stream};
 use tokio::time::Instant;
 
+use super::HostFacts;
 use super::send::as_answer;
 use crate::{Engine, Error};
 
@@ -25,6 +26,8 @@ pub(super) struct Occasion<'a> {
     pub run: RunId,
     pub thread: &'a ThreadId,
     pub subject: Option<&'a Subject>,
+    /// `Some` if it is the application that asks.
+    pub host: Option<&'a HostFacts>,
 }
 
 impl Engine {
@@ -59,7 +62,7 @@ impl Engine {
         let mut evaluation = offer.evaluate(&context, arguments);
         let lookups = match history {
             Some(_) if !offer.tool.has_facts() => Ok(()),
-            Some(_) => Box::pin(self.look_up_facts(offer, &mut evaluation)).await,
+            Some(_) => Box::pin(self.look_up_facts(offer, &mut evaluation, occasion.host)).await?,
             None => {
                 let message = format!(
                     "This thread has over {LONGEST_HISTORY} calls or {} MiB of arguments, too much for a rule to read.",
@@ -120,29 +123,69 @@ impl Engine {
         Ok(Some(calls))
     }
 
-    async fn look_up_facts(&self, offer: Offer<'_>, evaluation: &mut Evaluation<'_>) -> Result<(), Denial> {
+    async fn look_up_facts(
+        &self,
+        offer: Offer<'_>,
+        evaluation: &mut Evaluation<'_>,
+        host: Option<&HostFacts>,
+    ) -> Result<Result<(), Denial>, Error> {
         let mut bytes_left = MOST_FACT_BYTES;
-        while let Some(calls) = evaluation.lookups()? {
-            let started = Instant::now();
-            let lookups: Vec<_> = calls.iter().map(|call| self.look_up(offer, call, started)).collect();
-            let mut lookups = stream::iter(lookups).buffered(LOOKUPS_AT_ONCE);
-            let mut answers = Vec::new();
-            while let Some(answer) = lookups.next().await {
-                if let Answer::Found(body) = &answer {
-                    bytes_left = bytes_left.checked_sub(body.len()).ok_or_else(too_much)?;
-                }
-                answers.push(answer);
+        loop {
+            let calls = match evaluation.lookups() {
+                Ok(Some(calls)) => calls,
+                ended => return Ok(ended.map(drop)),
+            };
+            if let Some(host) = host {
+                let endpoint = |call| offer.policy().endpoint_of(offer.tenant(), call);
+                host.require(calls.iter().filter(|call| {
+                    endpoint(call).is_some_and(|at| matches!(at.transport, Transport::Client))
+                }))?;
             }
-            evaluation.supply(&answers)?;
+            let answers = self.look_up_stage(offer, &calls, host, &mut bytes_left).await;
+            if let Err(denial) = answers.and_then(|answers| evaluation.supply(&answers)) {
+                return Ok(Err(denial));
+            }
         }
-        Ok(())
+    }
+
+    async fn look_up_stage(
+        &self,
+        offer: Offer<'_>,
+        calls: &[Call],
+        host: Option<&HostFacts>,
+        bytes_left: &mut usize,
+    ) -> Result<Vec<Answer<Bytes>>, Denial> {
+        let started = Instant::now();
+        let lookups: Vec<_> = calls.iter().map(|call| self.look_up(offer, call, host, started)).collect();
+        let (mut lookups, mut answers) = (stream::iter(lookups).buffered(LOOKUPS_AT_ONCE), Vec::new());
+        while let Some(answer) = lookups.next().await {
+            if let Answer::Found(body) = &answer {
+                *bytes_left = bytes_left.checked_sub(body.len()).ok_or_else(too_much)?;
+            }
+            answers.push(answer);
+        }
+        Ok(answers)
     }
 
     /// The backend's time-out runs from the start of the stage, so a long list takes no longer than its lease.
-    async fn look_up(&self, offer: Offer<'_>, call: &Call, started: Instant) -> Answer<Bytes> {
+    async fn look_up(
+        &self,
+        offer: Offer<'_>,
+        call: &Call,
+        host: Option<&HostFacts>,
+        started: Instant,
+    ) -> Answer<Bytes> {
         let Some(endpoint) = offer.policy().endpoint_of(offer.tenant(), call) else {
             return Answer::Unavailable("its backend is gone".into());
         };
+        if matches!(endpoint.transport, Transport::Client) {
+            let unsupplied = || {
+                Answer::Unavailable(
+                    "only the application knows it, so the call must be made through the application".into(),
+                )
+            };
+            return host.and_then(|host| host.answer(call)).unwrap_or_else(unsupplied);
+        }
         let retries = offer.policy().profile(offer.tenant()).limits.retries;
         as_answer(self.fetch(&endpoint, &call.request, started + endpoint.timeout, retries).await)
     }

@@ -13,8 +13,9 @@ use tokio::runtime::Handle;
 use tokio::time::Instant;
 
 use super::evaluate::Occasion;
-use super::keys_around;
 use super::send::{as_answer, as_json};
+use super::{HostFacts, keys_around};
+use crate::backends::{Reply, Response, Sense};
 use crate::{Engine, Error};
 
 const HAND_OVER_PAUSE: Duration = Duration::from_millis(100);
@@ -27,6 +28,11 @@ struct Task<'a> {
     action: &'a Action,
     content: &'a Content,
     needs: Vec<Key>,
+}
+
+fn keys_for_claim(Dossier { action, approvals, .. }: &Dossier) -> Vec<Key> {
+    let approvers = approvals.given.iter().map(|grant| Key::Member(grant.user.clone()));
+    keys_around(action).into_iter().chain(approvers).collect()
 }
 
 impl Engine {
@@ -54,13 +60,12 @@ impl Engine {
 
     async fn step(&self, work: &Work) -> Result<(), Error> {
         self.check_running()?;
-        let Dossier { action, content, approvals } = self.dossier(&work.tenant, work.action).await?;
-        let (policy, content) = (self.policy(), content.ok_or(Refusal::NotFound("action"))?);
-        let mut needs = keys_around(&action);
-        needs.extend(approvals.given.into_iter().map(|grant| Key::Member(grant.user)));
-        let task = Task { work, policy: &policy, action: &action, content: &content, needs };
+        let (policy, dossier) = (self.policy(), self.dossier(&work.tenant, work.action).await?);
+        let content = dossier.content.as_ref().ok_or(Refusal::NotFound("action"))?;
+        let task =
+            Task { work, policy: &policy, action: &dossier.action, content, needs: keys_for_claim(&dossier) };
         let permit = match work.step {
-            Step::Recheck => self.recheck(&task).await?,
+            Step::Recheck => self.recheck(&policy, &work.tenant, &dossier, work.lease, None).await?,
             Step::Retry => self.claim_again(&task).await?,
             Step::Lookup if self.reconcile(&task).await? => self.claim_again(&task).await?,
             Step::Lookup => None,
@@ -71,15 +76,22 @@ impl Engine {
         }
     }
 
-    async fn recheck(
+    /// Evaluates an approved action again, and claims it if all still holds.
+    pub(super) async fn recheck(
         &self,
-        Task { work, policy, action, content, needs }: &Task<'_>,
+        policy: &Policy,
+        tenant: &TenantId,
+        dossier: &Dossier,
+        lease: u32,
+        host: Option<&HostFacts>,
     ) -> Result<Option<Permit>, Error> {
-        let &&Work { ref tenant, action: id, lease, .. } = work;
+        let (action, content) =
+            (&dossier.action, dossier.content.as_ref().ok_or(Refusal::NotFound("action"))?);
+        let (id, subject) = (action.id, action.subject.as_ref());
         let (verdict, terms) = match policy.offer(tenant, &action.tool) {
             Ok(offer) => {
-                let subject = action.subject.as_ref();
-                let occasion = Occasion { action: id, run: action.run, thread: &action.thread, subject };
+                let occasion =
+                    Occasion { action: id, run: action.run, thread: &action.thread, subject, host };
                 (self.evaluate(offer, &occasion, content.arguments.clone()).await?, offer.terms())
             }
             Err(denial) => (
@@ -90,7 +102,9 @@ impl Engine {
         self.check_running()?;
         Ok(self
             .store
-            .write(tenant, needs.clone(), move |txn| action::claim(txn, id, lease, &verdict, &terms))
+            .write(tenant, keys_for_claim(dossier), move |txn| {
+                action::claim(txn, id, lease, &verdict, &terms)
+            })
             .await?)
     }
 
@@ -135,14 +149,23 @@ impl Engine {
     ) -> Option<Finding> {
         let lookup = content.lookup.as_ref()?;
         let endpoint = policy.endpoint_of(tenant, &lookup.call)?;
-        match as_answer(self.fetch(&endpoint, &lookup.call.request, Instant::now() + lookup.timeout, 0).await)
-        {
+        let reply = self.fetch(&endpoint, &lookup.call.request, Instant::now() + lookup.timeout, 0).await;
+        match &reply {
+            Reply::Answered(Response { sense: Sense::Underway, body: Ok(body), .. }) => {
+                return Some(Finding::Underway(as_json(body)));
+            }
+            Reply::Answered(Response { sense: Sense::Undone, body: Ok(body), .. }) => {
+                return Some(Finding::Undone(as_json(body)));
+            }
+            _ => {}
+        }
+        match as_answer(reply) {
             Answer::Found(body) => {
                 let zone = &policy.profile(tenant).zone;
                 Some(confirms(lookup, (action.id, &action.tool), as_json(&body), self.store.now(), zone))
             }
             Answer::Missing => Some(Finding::Nothing),
-            Answer::Unavailable(_) => None,
+            Answer::Error | Answer::Unavailable(_) => None,
         }
     }
 

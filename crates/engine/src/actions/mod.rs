@@ -4,6 +4,8 @@ mod dispatch;
 mod evaluate;
 mod execute;
 mod finishing;
+mod host;
+mod offers;
 mod review;
 mod send;
 mod watch;
@@ -13,6 +15,7 @@ use checkrein_core::action::Action;
 use checkrein_core::activation::Activation;
 use checkrein_core::ledger::Key;
 pub use dispatch::ToolCall;
+pub use host::{Claim, ClaimRequest, FactsNeeded, HostFacts, HostReport};
 pub use review::ActionQuery;
 pub(crate) use watch::Watchers;
 

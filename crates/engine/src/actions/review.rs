@@ -6,10 +6,8 @@ use checkrein_core::action::{self, Action, Dossier, Effect, Status};
 use checkrein_core::ledger::Key;
 use checkrein_core::run::{Origin, Run, RunName};
 use checkrein_core::{ActionId, Refusal, Role, RunId, Stop, TenantId, ThreadId, Txn, UserId};
-use checkrein_policy::Format;
 use checkrein_store::{Among, Page};
 use serde::Deserialize;
-use serde_json::Value;
 use utoipa::IntoParams;
 
 use super::dossier_keys;
@@ -43,7 +41,7 @@ struct Found {
 }
 
 impl Engine {
-    fn audience(&self, caller: &Caller) -> Result<Audience, Error> {
+    pub(super) fn audience(&self, caller: &Caller) -> Result<Audience, Error> {
         match &caller.0 {
             Credential::RunToken(run) if self.store.now() >= run.expires_at => {
                 Err(Error::Unauthenticated("the run token has expired"))
@@ -58,14 +56,7 @@ impl Engine {
         }
     }
 
-    /// The tools that the caller's tenant has, as definitions for a model.
-    pub fn tools(&self, caller: &Caller, format: Format) -> Result<List<Value>, Error> {
-        self.audience(caller)?;
-        let items = self.policy().offers(caller.tenant()).map(|offer| offer.definition_for(format)).collect();
-        Ok(List { items, next: None })
-    }
-
-    /// One action. With `wait`, returns as soon as it has ended, or as it is after that long.
+    /// One action. With `wait`, returns as soon as it has ended or the application can claim it, or as it is after that long.
     pub async fn action(&self, caller: &Caller, id: ActionId, wait: Duration) -> Result<ActionView, Error> {
         let (tenant, audience) = (caller.tenant(), self.audience(caller)?);
         if audience == Audience::Agent {
@@ -80,7 +71,9 @@ impl Engine {
             });
             is_own.await?.then_some(()).ok_or(Refusal::NotFound("action"))?;
         }
-        let mut dossier = self.dossier_when(tenant, id, wait, |action| !action.is_open()).await?;
+        let is_settled =
+            |action: &Action| !action.is_open() || audience == Audience::Reader && action.awaits_claim();
+        let mut dossier = self.dossier_when(tenant, id, wait, is_settled).await?;
         if is_read_in_flight(&dossier.action) {
             self.store.catch_up(tenant).await;
             dossier = self.dossier(tenant, id).await?;

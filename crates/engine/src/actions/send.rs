@@ -10,8 +10,9 @@ use checkrein_policy::{Answer, Endpoint, Offer, Policy, Unreadable};
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
+use super::offers::withheld;
 use crate::Engine;
-use crate::backends::{Outgoing, Reply, Response};
+use crate::backends::{Outgoing, Reply, Response, Sense};
 
 const FIRST_READ_PAUSE: Duration = Duration::from_millis(25);
 const LONGEST_ERROR_BODY: usize = 16 << 10;
@@ -37,17 +38,7 @@ impl Engine {
             }
             _ => Reply::NeverConnected,
         };
-        let (http_status, request_id) = match &reply {
-            Reply::Answered(response) => (Some(response.status), response.request_id.clone()),
-            _ => (None, None),
-        };
-        let is_turned_away = matches!(reply, Reply::NeverConnected) || matches!(http_status, Some(400..500));
-        let outcome = match is_read.then(|| policy.offer(tenant, &action.tool)) {
-            None => write_outcome(reply),
-            Some(Ok(offer)) => read_outcome(reply, offer, action.subject.as_ref()),
-            Some(Err(denial)) => Outcome::Failed { denial, result: None },
-        };
-        Attempt { outcome, is_turned_away, http_status, request_id, latency: started.elapsed() }
+        judge(policy, tenant, action, reply, started.elapsed())
     }
 
     /// A request without effect, so it is safe to repeat when the connection fails or the backend says 429.
@@ -66,7 +57,7 @@ impl Engine {
             let reply = self.backends.exchange(Outgoing::read(endpoint, request, left)).await;
             let asked = match &reply {
                 Reply::NeverConnected | Reply::Broken => None,
-                Reply::Answered(Response { status: 429, retry_after, .. }) => *retry_after,
+                Reply::Answered(Response { sense: Sense::Busy, retry_after, .. }) => *retry_after,
                 _ => return reply,
             };
             let pause = asked.unwrap_or(FIRST_READ_PAUSE.saturating_mul(4u32.saturating_pow(attempt)));
@@ -84,69 +75,108 @@ pub(super) fn as_json(body: &[u8]) -> Option<Raw> {
 }
 
 pub(super) fn as_answer(reply: Reply) -> Answer<Bytes> {
-    Answer::Unavailable(match reply {
-        Reply::Answered(Response { status: 200..300, body: Ok(body), .. }) => return Answer::Found(body),
-        Reply::Answered(Response { status: 404 | 410, .. }) => return Answer::Missing,
-        Reply::Answered(Response { status: 200..300, body: Err(why), .. }) => why.into(),
-        Reply::Answered(Response { status, .. }) => format!("the backend answered with status {status}"),
-        Reply::NeverConnected => "the backend cannot be reached".into(),
-        Reply::Broken => "the backend closed the connection or did not speak HTTP".into(),
-        Reply::TimedOut => "the backend did not answer in time".into(),
-    })
+    let Response { sense, status, body, record, .. } = match reply {
+        Reply::Answered(response) => response,
+        Reply::NeverConnected => return Answer::Unavailable("the backend cannot be reached".into()),
+        Reply::Broken => {
+            return Answer::Unavailable("the backend closed the connection or did not speak HTTP".into());
+        }
+        Reply::TimedOut => return Answer::Unavailable("the backend did not answer in time".into()),
+    };
+    match (sense, status, body) {
+        (Sense::Done, _, Ok(body)) => Answer::Found(record.unwrap_or(body)),
+        (Sense::Missing, ..) => Answer::Missing,
+        (Sense::Withheld, ..) => {
+            Answer::Unavailable("its tool has changed on the server, and is withheld".into())
+        }
+        (Sense::Done, _, Err(why)) | (_, None, Err(why)) => Answer::Unavailable(why.into()),
+        (_, Some(status), _) => Answer::Unavailable(format!("the backend answered with status {status}")),
+        (_, None, Ok(_)) => Answer::Error,
+    }
 }
 
-fn write_outcome(reply: Reply) -> Outcome {
-    let Reply::Answered(Response { status, retry_after, body, .. }) = reply else {
-        return if matches!(reply, Reply::NeverConnected) {
-            Outcome::NotSent { retry_after: None }
-        } else {
-            Outcome::Ambiguous
-        };
+/// What `reply` makes of the action's attempt.
+pub(super) fn judge(
+    policy: &Policy,
+    tenant: &TenantId,
+    action: &Action,
+    reply: Reply,
+    latency: Duration,
+) -> Attempt {
+    let (http_status, request_id, is_turned_away) = match &reply {
+        Reply::Answered(Response { sense, status, request_id, .. }) => (
+            *status,
+            request_id.clone(),
+            matches!(sense, Sense::Refused | Sense::Withheld) || matches!(status, Some(400..500)),
+        ),
+        unanswered => (None, None, matches!(unanswered, Reply::NeverConnected)),
     };
-    match status {
-        // The status alone is the evidence. A body that cannot be read only costs the result.
-        200..300 => {
-            Outcome::Succeeded { result: body.ok().and_then(|body| as_json(&body)), identified: None }
+    let outcome = match (action.effect == Effect::Read).then(|| policy.offer(tenant, &action.tool)) {
+        _ if matches!(reply, Reply::Answered(Response { sense: Sense::Withheld, .. })) => {
+            Outcome::Failed { denial: withheld(), result: None }
         }
-        429 => Outcome::NotSent { retry_after },
-        // A time-out or a conflict can mean that this very request is, or was, being carried out.
-        408 | 409 => Outcome::Ambiguous,
-        400..500 => {
-            let message = format!("The backend refused the call with status {status}. Nothing was done.");
-            let result =
-                body.ok().filter(|body| body.len() <= LONGEST_ERROR_BODY).and_then(|body| as_json(&body));
+        None => write_outcome(reply, action.effect),
+        Some(Ok(offer)) => read_outcome(reply, offer, action.subject.as_ref()),
+        Some(Err(denial)) => Outcome::Failed { denial, result: None },
+    };
+    Attempt { outcome, is_turned_away, http_status, request_id, latency }
+}
+
+fn write_outcome(reply: Reply, effect: Effect) -> Outcome {
+    let Response { sense, status, retry_after, body, .. } = match reply {
+        Reply::Answered(response) => response,
+        Reply::NeverConnected => return Outcome::NotSent { retry_after: None },
+        Reply::Broken | Reply::TimedOut => return Outcome::Ambiguous { result: None },
+    };
+    // The sense alone is the evidence. A body that cannot be read only costs the result.
+    let is_kept = |body: &Bytes| sense == Sense::Done || status.is_none() || body.len() <= LONGEST_ERROR_BODY;
+    let result = body.ok().filter(is_kept).and_then(|body| as_json(&body));
+    match sense {
+        Sense::Done => Outcome::Succeeded { result, identified: None },
+        Sense::Busy => Outcome::NotSent { retry_after },
+        Sense::Doubtful => Outcome::Ambiguous { result: None },
+        Sense::Underway => Outcome::Ambiguous { result },
+        // A draft has no outside consequence, however far it got.
+        Sense::Erred if effect != Effect::Draft => Outcome::Ambiguous { result },
+        Sense::Undone => Outcome::Failed { denial: Denial::undone(), result },
+        Sense::Missing | Sense::Refused | Sense::Erred | Sense::Withheld => {
+            let how = status.map(|status| format!(" with status {status}")).unwrap_or_default();
+            let message = format!("The backend refused the call{how}. Nothing was done.");
             Outcome::Failed { denial: Denial::new(Code::BackendRefused, Layer::Rules, message), result }
         }
-        _ => Outcome::Ambiguous,
     }
 }
 
 fn read_outcome(reply: Reply, offer: Offer<'_>, subject: Option<&Subject>) -> Outcome {
-    let failed = |code, why: &str| Outcome::Failed {
-        denial: Denial::new(code, Layer::Rules, format!("The read failed: {why}.")),
-        result: None,
-    };
-    let code = match &reply {
-        Reply::Answered(Response { status: 200..300, .. }) => Code::BadResponse,
-        Reply::Answered(Response { status, .. })
-            if (400..500).contains(status) && !matches!(status, 408 | 429) =>
-        {
-            Code::BackendRefused
+    let (code, body, is_tools_own) = match &reply {
+        Reply::Answered(Response { sense, status, body, .. }) => {
+            let code = match (sense, status) {
+                (Sense::Done, _) | (Sense::Doubtful, None) => Code::BadResponse,
+                (Sense::Refused | Sense::Erred, _) | (_, Some(409)) => Code::BackendRefused,
+                _ => Code::BackendUnavailable,
+            };
+            (code, body.clone().unwrap_or_default(), status.is_none())
         }
-        _ => Code::BackendUnavailable,
+        _ => (Code::BackendUnavailable, Bytes::new(), false),
     };
-    let body = match as_answer(reply) {
-        Answer::Found(body) if body.is_empty() => Bytes::from_static(b"null"),
-        Answer::Found(body) => body,
-        Answer::Missing if offer.tool.checks_result_owner() || offer.tool.identifies() => {
+    let failed = |code, why: &str, is_shown: bool| Outcome::Failed {
+        denial: Denial::new(code, Layer::Rules, format!("The read failed: {why}.")),
+        result: as_json(&body).filter(|_| is_shown),
+    };
+    let or_null = |json: &Bytes| if json.is_empty() { Bytes::from_static(b"null") } else { json.clone() };
+    let record = match as_answer(reply) {
+        Answer::Found(record) => or_null(&record),
+        // An error's words could tell a stranger's record from a missing one.
+        Answer::Missing | Answer::Error if offer.tool.checks_result_owner() || offer.tool.identifies() => {
             return Outcome::Withheld;
         }
-        Answer::Missing => return failed(Code::NotFound, "there is no such record"),
-        Answer::Unavailable(why) => return failed(code, &why),
+        Answer::Missing => return failed(Code::NotFound, "there is no such record", is_tools_own),
+        Answer::Error => return failed(code, "the tool reported an error", true),
+        Answer::Unavailable(why) => return failed(code, &why, false),
     };
-    match (offer.admit_result(&body, subject), as_json(&body)) {
+    match (offer.admit_result(&record, subject), as_json(&or_null(&body))) {
         (Err(Unreadable::NotTheirs), _) => Outcome::Withheld,
         (Ok(identified), Some(result)) => Outcome::Succeeded { result: Some(result), identified },
-        _ => failed(code, "the answer is not valid JSON"),
+        _ => failed(code, "the answer is not valid JSON", false),
     }
 }

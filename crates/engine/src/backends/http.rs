@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use checkrein_core::Name;
+use checkrein_core::action::{Method, Request};
+use checkrein_core::{ActionId, Name};
+use checkrein_policy::Address;
 use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
 use http::{HeaderMap, HeaderValue};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
@@ -79,32 +81,50 @@ pub(crate) async fn head(
     }
 }
 
+pub(super) struct Message<'a> {
+    pub method: Method,
+    pub path: &'a str,
+    pub headers: HeaderMap,
+    pub body: Option<Bytes>,
+    /// The action's id, if this is a write.
+    pub key: Option<ActionId>,
+}
+
+pub(super) async fn send(client: &HttpClient, address: &Address, outgoing: &Outgoing<'_>) -> Reply {
+    let Request { method, path, body } = outgoing.request();
+    let body = body.as_ref().map(|body| Bytes::copy_from_slice(body.get().as_bytes()));
+    let message = Message {
+        method: *method,
+        path,
+        headers: address.headers.clone(),
+        body,
+        key: outgoing.idempotency_key(),
+    };
+    let (secrets, deadline) = (&outgoing.endpoint().secrets, Instant::now() + outgoing.timeout());
+    exchange(client, &address.url, message, secrets, deadline).await.map_or_else(Reply::from, Reply::Answered)
+}
+
 pub(super) async fn exchange(
     client: &HttpClient,
     url: &str,
-    headers: &HeaderMap,
+    message: Message<'_>,
     secrets: &[String],
-    outgoing: &Outgoing<'_>,
-) -> Reply {
-    let deadline = Instant::now() + outgoing.timeout();
-    let Ok(request) = build(url, headers, outgoing) else { return Reply::NeverConnected };
-    let (head, body) = match head(client, request, deadline, outgoing.idempotency_key().is_some()).await {
-        Ok(response) => response.into_parts(),
-        Err(NoReply::NeverConnected) => return Reply::NeverConnected,
-        Err(NoReply::Broken) => return Reply::Broken,
-        Err(NoReply::TimedOut) => return Reply::TimedOut,
-    };
+    deadline: Instant,
+) -> Result<Response, NoReply> {
+    let has_effect = message.key.is_some();
+    let request = build(url, message).map_err(|_| NoReply::NeverConnected)?;
+    let (head, body) = head(client, request, deadline, has_effect).await?.into_parts();
     let body = match timeout_at(deadline, Limited::new(body, MAX_RESPONSE_BYTES).collect()).await {
         Ok(Ok(whole)) => Ok(without_secrets(whole.to_bytes(), secrets)),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err("the answer is larger than 4 MiB"),
         Ok(Err(_)) => Err("the answer was cut off"),
         Err(_) => Err("the answer did not end in time"),
     };
-    Reply::Answered(Response {
-        status: head.status.as_u16(),
+    Ok(Response {
         request_id: request_id(&head.headers, secrets),
         retry_after: retry_after(&head.headers),
         body,
+        ..Response::new(head.status.as_u16(), "")
     })
 }
 
@@ -129,15 +149,12 @@ pub(crate) fn json_request(
 
 fn build(
     url: &str,
-    headers: &HeaderMap,
-    outgoing: &Outgoing<'_>,
+    Message { method, path, mut headers, body, key }: Message<'_>,
 ) -> http::Result<http::Request<Full<Bytes>>> {
-    let (wanted, mut headers) = (outgoing.request(), headers.clone());
-    if let Some(key) = outgoing.idempotency_key() {
+    if let Some(key) = key {
         headers.insert("idempotency-key", key.to_string().try_into()?);
     }
-    let body = wanted.body.as_ref().map(|body| Bytes::copy_from_slice(body.get().as_bytes()));
-    json_request(wanted.method.as_str(), [url, &wanted.path], headers, body)
+    json_request(method.as_str(), [url, path], headers, body)
 }
 
 pub(crate) fn retry_after(headers: &HeaderMap) -> Option<Duration> {

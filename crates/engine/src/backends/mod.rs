@@ -1,20 +1,24 @@
 //! How requests reach backends.
 
 mod http;
+pub mod mcp;
 mod mock;
+mod reply;
+mod stripe;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bytes::Bytes;
+use checkrein_core::ActionId;
 use checkrein_core::action::{Permit, Request};
-use checkrein_core::{ActionId, Name};
-use checkrein_policy::{Endpoint, Transport};
+use checkrein_policy::{Definitions, Endpoint, McpServer, Policy, Transport};
 
 pub use self::http::{HttpClient, NoReply, http_client};
 pub(crate) use self::http::{
     client_keeping_idle, head, json_request, request_id, retry_after, without_secrets,
 };
+pub use self::reply::{Reply, Response, Sense};
 
 /// The most that is read of one answer.
 pub const MAX_RESPONSE_BYTES: usize = 4 << 20;
@@ -54,43 +58,36 @@ impl<'a> Outgoing<'a> {
     }
 }
 
-#[derive(Debug)]
-pub enum Reply {
-    Answered(Response),
-    /// No byte of the request has left, and none will.
-    NeverConnected,
-    /// The connection broke before a status came.
-    Broken,
-    TimedOut,
-}
-
-#[derive(Debug)]
-pub struct Response {
-    pub status: u16,
-    pub request_id: Option<Name>,
-    pub retry_after: Option<Duration>,
-    /// `Err` says why it could not be read whole.
-    pub body: Result<Bytes, &'static str>,
-}
-
-impl Response {
-    pub fn new(status: u16, body: impl Into<Bytes>) -> Self {
-        Self { status, request_id: None, retry_after: None, body: Ok(body.into()) }
-    }
-}
-
 #[async_trait]
 pub trait Backends: Send + Sync {
     /// Makes exactly one attempt, and returns within the request's time-out.
     async fn exchange(&self, outgoing: Outgoing<'_>) -> Reply;
+
+    /// An MCP server's tools as it defined them at most `age` ago, if it tells within `patience`.
+    async fn definitions(
+        &self,
+        _: &McpServer,
+        _age: Duration,
+        _patience: Duration,
+    ) -> Option<Arc<Definitions>> {
+        None
+    }
+
+    /// Lets go of whatever is kept for backends that `policy` does not name.
+    fn retain(&self, _policy: &Policy) {}
+
+    async fn close(&self) {}
 }
 
 /// The backends that a policy names.
-pub struct Live(HttpClient);
+pub struct Live {
+    client: HttpClient,
+    servers: mcp::Servers,
+}
 
 impl Live {
     pub fn new() -> Result<Self, rustls::Error> {
-        http_client().map(Self)
+        http_client().map(|client| Self { servers: mcp::Servers::new(client.clone(), false), client })
     }
 }
 
@@ -98,10 +95,28 @@ impl Live {
 impl Backends for Live {
     async fn exchange(&self, outgoing: Outgoing<'_>) -> Reply {
         match &outgoing.endpoint.transport {
-            Transport::Http { url, headers, secrets } => {
-                http::exchange(&self.0, url, headers, secrets, &outgoing).await
-            }
-            Transport::Mock { records } => Reply::Answered(mock::answer(records, &outgoing)),
+            Transport::Http(address) => http::send(&self.client, address, &outgoing).await,
+            Transport::Stripe(address) => Box::pin(stripe::send(&self.client, address, &outgoing)).await,
+            Transport::Mcp(server) => Box::pin(self.servers.send(server, &outgoing)).await,
+            Transport::Client => Reply::NeverConnected,
+            Transport::Mock(records) => Reply::Answered(mock::answer(records, &outgoing)),
         }
+    }
+
+    async fn definitions(
+        &self,
+        server: &McpServer,
+        age: Duration,
+        patience: Duration,
+    ) -> Option<Arc<Definitions>> {
+        self.servers.definitions(server, age, patience).await.ok()
+    }
+
+    fn retain(&self, policy: &Policy) {
+        self.servers.retain(policy);
+    }
+
+    async fn close(&self) {
+        self.servers.close().await;
     }
 }

@@ -52,7 +52,7 @@ impl<'a> Incoming<'a> {
         let is_passed = |name: &str| PASSED_HEADERS.iter().any(|start| name.starts_with(start));
         let is_secret = |value: &HeaderValue| {
             endpoint
-                .secrets()
+                .secrets
                 .iter()
                 .any(|secret| memchr::memmem::find(value.as_bytes(), secret.as_bytes()).is_some())
         };
@@ -81,7 +81,7 @@ impl<'a> Incoming<'a> {
             }
             whole.extend_from_slice(&chunk);
         }
-        Ok(without_secrets(whole.freeze(), self.endpoint.secrets()))
+        Ok(without_secrets(whole.freeze(), &self.endpoint.secrets))
     }
 }
 
@@ -157,10 +157,8 @@ impl Outlet {
     /// A slow client slows the reading of the provider, so nothing piles up here.
     async fn send(&mut self, bytes: Bytes, endpoint: &Endpoint) {
         if let (Some(chunks), false) = (&self.chunks, bytes.is_empty()) {
-            let sent = chunks.send_timeout(
-                without_secrets(bytes, endpoint.secrets()),
-                endpoint.timeout.min(LONGEST_STALL),
-            );
+            let sent = chunks
+                .send_timeout(without_secrets(bytes, &endpoint.secrets), endpoint.timeout.min(LONGEST_STALL));
             if sent.await.is_err() {
                 self.chunks = None;
             }

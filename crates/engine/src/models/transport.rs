@@ -90,7 +90,7 @@ impl LiveProviders {
 impl Providers for LiveProviders {
     async fn send(&self, errand: Errand<'_>) -> Result<http::Response<Chunks>, NoReply> {
         let Errand { endpoint, path, mut headers, body, .. } = errand;
-        let Transport::Http { url, headers: own, .. } = &endpoint.transport else {
+        let Transport::Http(checkrein_policy::Address { url, headers: own }) = &endpoint.transport else {
             return Err(NoReply::NeverConnected);
         };
         headers.extend(own.iter().map(|(name, value)| (name.clone(), value.clone())));

@@ -84,7 +84,12 @@ impl Edition {
             "DAILY_CAP" => Some(if self.has_low_cap { "400" } else { "800" }.to_owned()),
             _ => Some(self.is_reworded.to_string()),
         };
-        checkrein_policy::load("policy.yaml", include_str!("policy.yaml"), &environment).unwrap().0
+        checkrein_policy::load(
+            include_str!("policy.yaml"),
+            &checkrein_policy::Sources::without_files(&environment),
+        )
+        .unwrap()
+        .0
     }
 }
 

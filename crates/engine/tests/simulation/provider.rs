@@ -113,7 +113,9 @@ impl World {
 
     /// Bills as much as the request allows, or less, and checks that no budget is passed by that.
     fn bill(&mut self, id: UsageId, errand: &Errand<'_>, request: &Value, is_served: bool) -> Value {
-        let Transport::Http { url, .. } = &errand.endpoint().transport else { unreachable!() };
+        let Transport::Http(checkrein_policy::Address { url, .. }) = &errand.endpoint().transport else {
+            unreachable!()
+        };
         let (tenant, run) = (url.rsplit('/').next().unwrap(), request["user"].as_str().unwrap());
         let (input, limit) =
             (request["input"].as_str().unwrap().len() as u64, request["max_output_tokens"].as_u64().unwrap());

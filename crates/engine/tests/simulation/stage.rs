@@ -155,8 +155,10 @@ impl Desk {
     }
 
     pub async fn call(&self, run: &Run, tool: &str, arguments: &Value) -> Option<ActionView> {
-        let (token, call) =
-            (run.token.clone(), ToolCall { tool: tool.into(), arguments: arguments.clone(), dry_run: false });
+        let (token, call) = (
+            run.token.clone(),
+            ToolCall { tool: tool.into(), arguments: arguments.clone(), ..ToolCall::default() },
+        );
         let dispatched = self
             .node
             .ask(async move |engine| engine.dispatch(engine.authenticate(&token).await?, None, call).await);

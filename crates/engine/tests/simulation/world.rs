@@ -99,7 +99,9 @@ impl World {
 
     /// The reply, and how long it takes.
     pub fn receive(&mut self, outgoing: &Outgoing<'_>) -> (Duration, Reply) {
-        let Transport::Http { url, .. } = &outgoing.endpoint().transport else { unreachable!() };
+        let Transport::Http(checkrein_policy::Address { url, .. }) = &outgoing.endpoint().transport else {
+            unreachable!()
+        };
         let (tenant, request) = (url.rsplit('/').next().unwrap(), outgoing.request());
         let delay = if self.chance(0.2) { self.millis(100..1500) } else { self.millis(1..40) };
         match outgoing.idempotency_key() {

@@ -18,6 +18,8 @@ pub enum Answer<B> {
     Found(B),
     /// 404 or 410.
     Missing,
+    /// An MCP tool's error, which may or may not mean that the record is missing.
+    Error,
     /// The text says why, and holds nothing that the backend sent.
     Unavailable(String),
 }
@@ -129,16 +131,19 @@ impl Evaluation<'_> {
 
     /// The record, and whether it shows that the call is about nobody but the subject.
     fn admit(&self, fact: &Fact, answer: &Answer<impl AsRef<[u8]>>) -> Result<(Val, bool), Denial> {
+        // A record that leads to an owner check must not be told apart from a stranger's either.
+        let mut later = self.offer.tool.stages.iter().skip(self.facts.done + 1).flatten();
+        let is_private = fact.owner.is_some() || later.any(|fact| fact.owner.is_some());
         let record = match answer {
             Answer::Found(body) => serde_json::from_slice(body.as_ref())
                 .map_err(|_| unavailable(fact, "the answer is not valid JSON"))?,
             Answer::Missing => Val::Null,
+            Answer::Error if is_private => return Err(Denial::not_found()),
+            Answer::Error => return Err(unavailable(fact, "the tool reported an error")),
             Answer::Unavailable(why) => return Err(unavailable(fact, why)),
         };
         if record == Val::Null {
-            // A record that leads to an owner check must not be told apart from a stranger's either.
-            let mut later = self.offer.tool.stages.iter().skip(self.facts.done + 1).flatten();
-            return match (fact.is_optional, fact.owner.is_some() || later.any(|fact| fact.owner.is_some())) {
+            return match (fact.is_optional, is_private) {
                 (true, _) => Ok((Val::Null, fact.owner.is_some())),
                 (false, true) => Err(Denial::not_found()),
                 (false, false) => {

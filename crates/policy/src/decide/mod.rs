@@ -351,16 +351,18 @@ impl Evaluation<'_> {
     }
 
     fn call(&mut self, plan: &RequestPlan, locals: &[Val]) -> Result<Call, Denial> {
-        let request =
-            plan.build(&mut self.machine, locals, &self.arguments).map_err(|error| match error {
+        let request = plan.build(&mut self.machine, locals, &self.arguments, self.amount).map_err(
+            |error| match error {
                 Unbuildable::Fault(fault) => unevaluable("a request", &fault),
+                Unbuildable::Refused(message) => Denial::new(Code::InvalidArguments, Layer::Rules, message),
                 Unbuildable::BadValue(name) => {
                     let message = format!(
                         "A value (`{name}`) is empty, too long, or has `.` or `..` as a path segment."
                     );
                     Denial::new(Code::InvalidArguments, Layer::Schema, message)
                 }
-            })?;
+            },
+        )?;
         let endpoint = self.offer.policy.endpoint(plan.backend, self.offer.profile, self.offer.tenant);
         Ok(Call { backend: endpoint.name.clone(), identity: endpoint.identity, request })
     }

@@ -6,51 +6,122 @@ use checkrein_core::caps::{Cap, Period, Pool};
 use checkrein_core::{Name, json};
 use http::{HeaderName, HeaderValue, Uri};
 
-use super::{TEN_YEARS, name_of, tool_list};
+use super::{Sources, TEN_YEARS, mcp, name_of, stripe, tool_list};
 use crate::Tool;
-use crate::backend::{Access, Backend, TENANT, Tenants};
+use crate::backend::{Access, Backend, TENANT, Tenants, Wire};
 use crate::source::{Fields, Mistake, Node, Report};
 
-const KEYS: [&str; 9] =
-    ["type", "url", "headers", "timeout", "idempotent", "key_lifetime", "caps", "tenants", "records"];
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+#[rustfmt::skip]
+const KEYS: [&str; 15] = [
+    "type", "timeout", "caps", "tenants",
+    "url", "headers", "idempotent", "key_lifetime", "records", "key", "account", "command", "env", "pins", "errors",
+];
+/// Each type with the keys that it has beyond the first four.
+const TYPES: [(&str, &[&str]); 5] = [
+    ("http", &["url", "headers", "idempotent", "key_lifetime"]),
+    ("mcp", &["url", "headers", "command", "env", "pins", "errors"]),
+    ("stripe", &["url", "key", "account", "key_lifetime"]),
+    ("client", &[]),
+    ("mock", &["url", "headers", "idempotent", "key_lifetime", "records"]),
+];
+const HTTP_TIMEOUT: Duration = Duration::from_secs(10);
+const OTHER_TIMEOUT: Duration = Duration::from_secs(30);
 const LONGEST_TIMEOUT: Duration = Duration::from_mins(10);
-const DEFAULT_KEY_LIFETIME: Duration = Duration::from_hours(24);
+/// Stripe's, which others have copied.
+const USUAL_KEY_LIFETIME: Duration = Duration::from_hours(24);
 const OUR_HEADERS: [&str; 4] = ["idempotency-key", "content-length", "transfer-encoding", "connection"];
 
-pub(super) fn load(key: &Node, node: &Node, tools: &[&str], report: &mut Report) -> Backend {
+pub(super) fn load(
+    key: &Node,
+    node: &Node,
+    tools: &[&str],
+    sources: &Sources<'_>,
+    report: &mut Report,
+) -> Backend {
     let fields = Fields { span: key.span.clone(), ..node.fields(&KEYS, report) };
     let name = report.keep(name_of(key, "a backend")).unwrap_or_else(|| key.name().into());
-    let kind =
-        fields.require("type", report, |node| node.keyword("backend type", &["http", "mock"], |word| word));
-    let is_mock = kind == Some("mock");
-    if kind == Some("http") {
-        report.keep(fields.need("url"));
-        fields
-            .read("records", report, |node| Err::<(), _>(node.mistake("only a `mock` backend has records")));
+    let (kind, own_keys) = fields
+        .require("type", report, |node| node.keyword("backend type", &TYPES, |(word, _)| word))
+        .unwrap_or(("", &KEYS));
+    for (key, _) in fields
+        .entries
+        .iter()
+        .filter(|(key, _)| KEYS[4..].contains(&key.name()) && !own_keys.contains(&key.name()))
+    {
+        report.error(key.mistake(format!("a backend of the type `{kind}` has no `{}`", key.name())));
     }
+    let over = |wire| Access { wire, ..Access::default() };
+    let (blank, needed) = match kind {
+        "mock" => (over(Wire::Mock(Arc::new(records(&fields, report)))), None),
+        "mcp" => (over(Wire::Mcp(Arc::new(mcp::settings(&fields, sources, report)))), None),
+        "stripe" => (stripe::blank_access(), Some("key")),
+        "client" => (over(Wire::Client), None),
+        _ => (over(Wire::Http), Some("url").filter(|_| kind == "http")),
+    };
+    needed.and_then(|key| report.keep(fields.need(key)));
+    let usual_timeout = if matches!(kind, "http" | "mock") { HTTP_TIMEOUT } else { OTHER_TIMEOUT };
     let timeout =
-        fields.read("timeout", report, |node| node.duration(LONGEST_TIMEOUT)).unwrap_or(DEFAULT_TIMEOUT);
-    let records = is_mock.then(|| Arc::new(records(&fields, report)));
-    let blank = Access { url: String::new(), headers: Vec::new(), records, fixed: None };
-    let key_lifetime = fields.read("key_lifetime", report, |node| node.duration(TEN_YEARS));
-    let is_idempotent = fields.read("idempotent", report, Node::flag).unwrap_or(is_mock);
+        fields.read("timeout", report, |node| node.duration(LONGEST_TIMEOUT)).unwrap_or(usual_timeout);
+    let longest_lifetime = if kind == "stripe" { USUAL_KEY_LIFETIME } else { TEN_YEARS };
+    let key_lifetime = fields.read("key_lifetime", report, |node| node.duration(longest_lifetime));
+    let is_idempotent =
+        fields.read("idempotent", report, Node::flag).unwrap_or(matches!(kind, "mock" | "stripe"));
     let caps = fields.get("caps").map_or(&[][..], Node::one_or_many);
     Backend {
-        access: overlaid(&fields, &blank, report).sealed(&name, timeout),
+        access: own_access(&fields, &blank, report).sealed(&name, timeout),
         name,
         timeout,
-        key_lifetime: is_idempotent.then(|| key_lifetime.unwrap_or(DEFAULT_KEY_LIFETIME)),
+        key_lifetime: is_idempotent.then(|| key_lifetime.unwrap_or(USUAL_KEY_LIFETIME)),
         caps: caps.iter().filter_map(|node| cap(node, tools, report)).collect(),
         tenants: fields.read("tenants", report, tenants).unwrap_or(Tenants::Unlisted),
     }
+}
+
+/// The backend as the tenant whose entry this is reaches it.
+pub(super) fn for_tenant(key: &Node, node: &Node, shared: &Backend, report: &mut Report) -> Access {
+    let keys: &[_] = match &shared.access.wire {
+        Wire::Stripe => &["key", "account", "url"],
+        Wire::Mcp(settings) if !settings.command.is_empty() => &["env"],
+        Wire::Client => &[],
+        _ => &["url", "headers"],
+    };
+    let access = own_access(&node.fields(keys, report), &shared.access, report);
+    // An entry that changes nothing would let the tenant in on the shared credential.
+    let sorted = |access: &Access| {
+        access
+            .headers
+            .iter()
+            .map(|(name, value)| (name.to_string(), value.clone()))
+            .collect::<BTreeMap<_, _>>()
+    };
+    if (&access.url, sorted(&access), &access.env)
+        == (&shared.access.url, sorted(&shared.access), &shared.access.env)
+    {
+        let help =
+            format!("to share the credential, list the tenant under `backends.{}.tenants`", shared.name);
+        report.error(key.mistake("this gives the tenant no address or credential of its own").help(help));
+    }
+    access.sealed(&shared.name, shared.timeout)
+}
+
+fn own_access(fields: &Fields, base: &Access, report: &mut Report) -> Access {
+    let mut access = overlaid(fields, base, report);
+    match base.wire {
+        Wire::Stripe => stripe::overlay(fields, &mut access, report),
+        Wire::Mcp(_) => mcp::overlay(fields, &mut access, report),
+        _ => {}
+    }
+    access
 }
 
 /// `base` with the `url` and `headers` of `fields` laid over it.
 pub(super) fn overlaid(fields: &Fields, base: &Access, report: &mut Report) -> Access {
     let mut access = Access { fixed: None, ..base.clone() };
     if let Some(url) = fields.read("url", report, url) {
-        access.url = url;
+        // An MCP server's is a whole address, to which no path is added.
+        let is_kept = base.mcp().is_some()
+            && fields.get("url").is_some_and(|node| node.name().trim_end().ends_with('/'));
+        access.url = if is_kept { url + "/" } else { url };
     }
     for (key, value) in fields.named("headers", report) {
         if let Some((name, value)) = report.keep(header(key, value)) {
@@ -58,6 +129,23 @@ pub(super) fn overlaid(fields: &Fields, base: &Access, report: &mut Report) -> A
         }
     }
     access
+}
+
+/// Sends the node's text, if it has any, in a header.
+pub(super) fn set_credential(
+    node: &Node,
+    access: &mut Access,
+    header: HeaderName,
+    prefix: &str,
+) -> Result<(), Mistake> {
+    let text = node.text()?.trim();
+    if !text.is_ascii() || HeaderValue::from_str(text).is_err() {
+        return Err(node.mistake("a key can hold only printable ASCII characters"));
+    }
+    if !text.is_empty() {
+        access.set_header(header, format!("{prefix}{text}"));
+    }
+    Ok(())
 }
 
 /// No message here quotes the value, which may have come from the environment.

@@ -56,6 +56,15 @@ fn load(node: &Node, report: &mut Report) -> Option<Channel> {
                 .require("chat", report, |node| node.count(i64::MIN..=i64::MAX))
                 .map(|id| id.to_string());
             let webhook_secret = fields.read("webhook_secret", report, token);
+            for (id, _) in fields
+                .named("members", report)
+                .iter()
+                .filter(|(id, _)| id.name().trim().parse::<u64>().is_err())
+            {
+                report.error(
+                    id.mistake("Telegram knows a person by the number of their account, not by a name"),
+                );
+            }
             let chat = chat(&fields, room, "https://api.telegram.org", report)?;
             (Some(vec![chat.tenant.clone()]), Service::Telegram { chat, webhook_secret })
         }

@@ -28,7 +28,11 @@ impl Scope<'_> {
             ));
         }
         let schema = fields.get("schema").and_then(|schema| Schema::open(schema, self.report));
-        let record = schema.as_ref().map_or(Shape::Any, |schema| Shape::of_schema(&schema.json));
+        let record = match (&schema, fields.get("payment")) {
+            (_, Some(_)) => super::stripe::payment_shape(),
+            (Some(schema), _) => Shape::of_schema(&schema.json),
+            _ => Shape::Any,
+        };
         let shape = if for_each.is_some() { Shape::list(record.clone()) } else { record.clone() };
         let owner = fields.read("owner", self.report, |owner| field_path(owner, &record));
         let is_optional = fields.read("optional", self.report, Node::flag).unwrap_or(false);

@@ -3,9 +3,10 @@
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
-use checkrein_core::action::{Method, Status};
+use checkrein_core::action::Status;
 
 use super::matching_tools;
+use super::request::VERBS;
 use crate::backend::Backend;
 use crate::expr::{Shape, Val};
 use crate::source::{Fields, Kind, Mistake, Node, Report};
@@ -192,8 +193,7 @@ fn put(entries: &mut Vec<Entry>, entry: Entry) {
 /// Merges two mappings key by key. A request's method and path count as one key.
 fn laid_over(below: &Node, above: &Node) -> Node {
     let (Kind::Map(lower), Kind::Map(upper)) = (&below.kind, &above.kind) else { return above.clone() };
-    let is_method =
-        |(key, _): &Entry| Method::ALL.iter().any(|method| method.as_str().eq_ignore_ascii_case(key.name()));
+    let is_method = |(key, _): &Entry| VERBS.contains(&key.name()) || key.name() == "refund";
     let mut entries = lower.to_vec();
     entries.retain(|entry| !(is_method(entry) && upper.iter().any(is_method)));
     upper.iter().cloned().for_each(|entry| put(&mut entries, entry));

@@ -5,23 +5,28 @@ mod channel;
 mod fact;
 mod issuer;
 mod library;
+mod mcp;
 mod price;
 mod profile;
 mod provider;
 mod request;
 mod scope;
+mod stripe;
 mod tool;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use checkrein_core::{Digest, Name};
+use checkrein_core::{Digest, Name, TenantId};
 use wildmatch::WildMatch;
 
 use self::library::Library;
-use crate::Policy;
+use crate::backend::Backend;
 use crate::expr::Parsed;
-use crate::source::{self, Environment, Kind, Mistake, Node, Report};
+use crate::source::{self, Environment, Fields, Kind, Mistake, Node, Report};
+use crate::{Endpoint, Policy};
 
 pub const MAX_POLICY_BYTES: usize = 4 << 20;
 const DEFAULT_RETENTION: Duration = Duration::from_hours(30 * 24);
@@ -34,12 +39,77 @@ const KEYS: [&str; 18] = [
 ];
 
 #[rustfmt::skip]
-const PRIVATE_KEYS: [&str; 9] = [
+const PRIVATE_KEYS: [&str; 12] = [
+    "command", "env", "account",
     "url", "headers", "key", "secret", "token", "signing_secret", "webhook_secret", "client_secret", "api_key",
 ];
 
-/// Compiles a policy. `path` is only for messages. The report beside a policy holds its warnings.
-pub fn load(path: &str, text: &str, environment: Environment<'_>) -> Result<(Policy, Report), Box<Report>> {
+/// What a policy's text can refer to.
+pub struct Sources<'a> {
+    /// The policy's own file. Other files are found beside it.
+    pub path: &'a Path,
+    pub environment: Environment<'a>,
+    pub files: &'a dyn Fn(&Path) -> std::io::Result<String>,
+}
+
+impl<'a> Sources<'a> {
+    /// For a policy that is not in a file, and so has none beside it.
+    pub fn without_files(environment: Environment<'a>) -> Self {
+        Self {
+            path: Path::new("checkrein.yaml"),
+            environment,
+            files: &|_| Err(std::io::ErrorKind::NotFound.into()),
+        }
+    }
+}
+
+/// Compiles a policy. The report beside it holds its warnings.
+pub fn load(text: &str, sources: &Sources<'_>) -> Result<(Policy, Report), Box<Report>> {
+    read(text, sources, |root, report| compile(root, sources, report))
+}
+
+/// An MCP server with pins, and the names of the tools of its that the policy calls.
+pub struct PinnedServer {
+    pub endpoint: Arc<Endpoint>,
+    pub called: BTreeSet<String>,
+}
+
+/// Only the backends have to be sound: a tool may well call something that is not pinned yet.
+pub fn pinned_servers(
+    text: &str,
+    sources: &Sources<'_>,
+    tenant: &TenantId,
+) -> Result<Vec<PinnedServer>, Box<Report>> {
+    let servers = |root: &Node, report: &mut Report| {
+        load_backends(&root.fields(&KEYS, report), sources, report);
+        let policy = compile(root, sources, &mut Report::default());
+        let pinned = policy
+            .backends
+            .iter()
+            .enumerate()
+            .filter(|(_, backend)| backend.access.mcp().is_some_and(|mcp| mcp.pins.is_some()));
+        let server = |(index, _)| {
+            let requests = policy
+                .tools
+                .values()
+                .flat_map(crate::Tool::requests)
+                .filter(|request| request.backend == index);
+            PinnedServer {
+                endpoint: policy.endpoint(index, policy.profile(tenant), tenant),
+                called: requests.filter_map(|request| request.callee().map(String::from)).collect(),
+            }
+        };
+        pinned.map(server).collect()
+    };
+    read(text, sources, servers).map(|(servers, _)| servers)
+}
+
+fn read<T>(
+    text: &str,
+    sources: &Sources<'_>,
+    compile: impl FnOnce(&Node, &mut Report) -> T,
+) -> Result<(T, Report), Box<Report>> {
+    let (path, environment) = (&sources.path.display().to_string(), sources.environment);
     if text.len() > MAX_POLICY_BYTES {
         let mut report = Report::new(path, "");
         report
@@ -52,12 +122,29 @@ pub fn load(path: &str, text: &str, environment: Environment<'_>) -> Result<(Pol
     // A variable that is not set would only show up again as other mistakes.
     let root = report.keep(root).filter(|_| !report.has_errors());
     match root.map(|root| compile(&root, &mut report)) {
-        Some(policy) if !report.has_errors() => Ok((policy, report)),
+        Some(compiled) if !report.has_errors() => Ok((compiled, report)),
         _ => Err(report.into()),
     }
 }
 
-fn compile(root: &Node, report: &mut Report) -> Policy {
+fn load_backends(fields: &Fields, sources: &Sources<'_>, report: &mut Report) -> Vec<Backend> {
+    let tools: Vec<_> = fields.named("tools", report).iter().map(|(key, _)| key.name()).collect();
+    fields
+        .named("backends", report)
+        .iter()
+        .map(|(key, node)| backend::load(key, node, &tools, sources, report))
+        .collect()
+}
+
+/// Of the values and not the text, so comments and line endings make no new version. Addresses and credentials from
+/// the environment are left out: they are secret, or differ between gateways.
+fn version(root: &Node, backends: &[Backend]) -> Digest {
+    let pins = backends.iter().filter_map(|backend| backend.access.mcp()?.pins.as_ref());
+    let pins: String = pins.map(|pins| serde_json::json!(pins.definitions).to_string()).collect();
+    Digest::of((root.to_json_hiding(&PRIVATE_KEYS).to_string() + &pins).as_bytes())
+}
+
+fn compile(root: &Node, sources: &Sources<'_>, report: &mut Report) -> Policy {
     let fields = root.fields(&KEYS, report);
     fields.require("version", report, |node| match node.words()? {
         "1" => Ok(()),
@@ -69,8 +156,7 @@ fn compile(root: &Node, report: &mut Report) -> Policy {
     let tool_nodes = fields.named("tools", report);
     let tool_names: Vec<_> = tool_nodes.iter().map(|(key, _)| key.name()).collect();
     let backend_nodes = fields.named("backends", report);
-    let backends: Vec<_> =
-        backend_nodes.iter().map(|(key, node)| backend::load(key, node, &tool_names, report)).collect();
+    let backends = load_backends(&fields, sources, report);
     let base = profile::base(&fields, report);
     let providers: Vec<_> = fields
         .named("providers", report)
@@ -120,9 +206,7 @@ fn compile(root: &Node, report: &mut Report) -> Policy {
             .read("proxies", report, |node| node.one_or_many().iter().map(Node::parsed).collect())
             .unwrap_or_default(),
         channels: channel::load_all(&fields, report),
-        // Of the values and not the text, so comments and line endings make no new version. Addresses and
-        // credentials from the environment are left out: they are secret, or differ between gateways.
-        version: Digest::of(root.to_json_hiding(&PRIVATE_KEYS).to_string().as_bytes()).into(),
+        version: version(root, &backends).into(),
         retention: fields
             .read("retention", report, |node| node.duration(TEN_YEARS))
             .unwrap_or(DEFAULT_RETENTION),

@@ -51,15 +51,7 @@ pub(super) fn tenant(
     }
     for (key, node) in fields.named("backends", report) {
         let Some(index) = report.keep(find_backend(key, backends)) else { continue };
-        let (own, shared) = (node.fields(&["url", "headers"], report), &backends[index]);
-        let access = backend::overlaid(&own, &shared.access, report).sealed(&shared.name, shared.timeout);
-        // An entry that changes nothing would let the tenant in on the shared credential.
-        if (&access.url, &access.headers) == (&shared.access.url, &shared.access.headers) {
-            let help =
-                format!("to share the credential, list the tenant under `backends.{}.tenants`", shared.name);
-            report.error(key.mistake("this gives the tenant no `url` or `headers` of its own").help(help));
-        }
-        profile.access.insert(index, access);
+        profile.access.insert(index, backend::for_tenant(key, node, &backends[index], report));
     }
     for (key, node) in fields.named("providers", report) {
         let Some(index) = report.keep(provider::find(key, providers)) else { continue };

@@ -6,7 +6,7 @@ use checkrein_core::Name;
 use checkrein_core::json::MAX_SAFE_INTEGER;
 use checkrein_dialects::{Feature, ImageRule, LimitField, Model, Tariff, Vendor};
 use http::header::AUTHORIZATION;
-use http::{HeaderName, HeaderValue, Uri};
+use http::{HeaderName, Uri};
 
 use super::{backend, name_of, price};
 use crate::backend::{Access, TENANT};
@@ -33,7 +33,7 @@ pub(super) fn load(key: &Node, node: &Node, report: &mut Report) -> Provider {
     let timeout =
         fields.read("timeout", report, |node| node.duration(LONGEST_TIMEOUT)).unwrap_or(DEFAULT_TIMEOUT);
     let url = format!("https://api.{}.com/v1", vendor.as_str());
-    let blank = Access { url, headers: Vec::new(), records: None, fixed: None };
+    let blank = Access { url, ..Access::default() };
     let access = access(&fields, &blank, (&name, vendor, timeout), report);
 
     let uri = access.url.replace(TENANT, "tenant").parse::<Uri>().unwrap_or_default();
@@ -74,19 +74,11 @@ pub(super) fn access(
     if vendor == Vendor::Anthropic && !access.url.ends_with("/v1") {
         access.url += "/v1";
     }
-    if let Some(key) =
-        fields.read("key", report, |node| Ok(node.text()?.trim())).filter(|key| !key.is_empty())
-    {
-        let (header, value) = match vendor {
-            Vendor::OpenAi => (AUTHORIZATION, format!("Bearer {key}")),
-            Vendor::Anthropic => (HeaderName::from_static("x-api-key"), key.to_owned()),
-        };
-        if let (Some(node), false) = (fields.get("key"), key.is_ascii() && HeaderValue::from_str(key).is_ok())
-        {
-            report.error(node.mistake("a key can hold only printable ASCII characters"));
-        }
-        access.set_header(header, value);
-    }
+    let (header, prefix) = match vendor {
+        Vendor::OpenAi => (AUTHORIZATION, "Bearer "),
+        Vendor::Anthropic => (HeaderName::from_static("x-api-key"), ""),
+    };
+    fields.read("key", report, |node| backend::set_credential(node, &mut access, header, prefix));
     access.sealed(name, timeout)
 }
 

@@ -1,14 +1,18 @@
 use checkrein_core::action::Method;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
+use super::mcp;
 use super::profile::{find_backend, table};
 use super::scope::Scope;
+use crate::backend::Wire;
 use crate::expr::{Part, Shape, Template, Val};
 use crate::request::{Body, Mapping, RequestPlan};
 use crate::source::{Fields, Kind, Mistake, Node};
+use crate::stripe::FIND_PAYMENT;
 
-pub(super) const REQUEST_KEYS: [&str; 8] =
-    ["backend", "get", "post", "put", "patch", "delete", "query", "body"];
+pub(super) const REQUEST_KEYS: [&str; 10] =
+    ["backend", "get", "post", "put", "patch", "delete", "call", "payment", "query", "body"];
+pub(super) const VERBS: [&str; 7] = ["get", "post", "put", "patch", "delete", "call", "payment"];
 /// What cannot stand in a URL as the author typed it.
 const UNFIT: &AsciiSet =
     &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'<').add(b'>').add(b'`').add(b'{').add(b'}');
@@ -16,10 +20,49 @@ const UNFIT: &AsciiSet =
 type Locals<'l> = &'l [(String, Shape)];
 
 impl Scope<'_> {
-    pub fn request(&mut self, fields: &Fields, locals: Locals<'_>) -> Option<RequestPlan> {
+    pub fn backend(&mut self, fields: &Fields) -> Option<usize> {
         let backends = self.library.backends;
-        let backend = fields.require("backend", self.report, |name| find_backend(name, backends));
-        let (method, path) = self.report.keep(method_and_path(fields))?;
+        fields.require("backend", self.report, |name| find_backend(name, backends))
+    }
+
+    pub fn request(&mut self, fields: &Fields, locals: Locals<'_>) -> Option<RequestPlan> {
+        let backend = self.backend(fields)?;
+        let (verb, node) = self.report.keep(verb(fields, &self.library.backends[backend].access.wire))?;
+        let unfit: &[_] = match verb {
+            "payment" => &["query", "body"],
+            "call" => &["query"],
+            _ => {
+                let method = Method::ALL.iter().find(|method| method.as_str().eq_ignore_ascii_case(verb))?;
+                return self.http_request(backend, *method, node, fields, locals);
+            }
+        };
+        for (key, node) in unfit.iter().filter_map(|key| Some((key, fields.get(key)?))) {
+            self.report.error(node.mistake(format!("a `{verb}` has no `{key}`")));
+        }
+        if verb == "payment" {
+            let id = Mapping::Map(vec![("id".into(), self.mapping(node, locals)?)]);
+            return Some(RequestPlan::fixed(backend, Method::Call, FIND_PAYMENT, Body::Mapped(id)));
+        }
+        let pinned = self
+            .report
+            .keep(node.words().and_then(|_| mcp::pinned(&self.library.backends[backend], node)))?;
+        self.pins.extend(pinned);
+        let body = match fields.get("body") {
+            Some(body) if body.is_null() => Body::None,
+            Some(body) => Body::Mapped(self.mapping(body, locals)?),
+            None => Body::Arguments,
+        };
+        Some(RequestPlan::fixed(backend, Method::Call, node.name(), body))
+    }
+
+    fn http_request(
+        &mut self,
+        backend: usize,
+        method: Method,
+        path: &Node,
+        fields: &Fields,
+        locals: Locals<'_>,
+    ) -> Option<RequestPlan> {
         let path = self.path(path, locals);
         let query = fields.named("query", self.report);
         let query = self.entries_of(query, locals);
@@ -33,17 +76,19 @@ impl Scope<'_> {
             None if method == Method::Get => Body::None,
             None => Body::Arguments,
         };
-        let plan =
-            RequestPlan { backend: backend?, method, path: path?, query: query?, body, names_tenant: false };
+        let plan = RequestPlan { backend, method, path: path?, query: query?, body, names_tenant: false };
         Some(RequestPlan { names_tenant: plan.mentions("tenant"), ..plan })
     }
 
     /// A request that is made without approval, and any number of times.
     pub fn lookup(&mut self, fields: &Fields, locals: Locals<'_>) -> Option<RequestPlan> {
-        if let Ok((Method::Put | Method::Patch | Method::Delete, path)) = method_and_path(fields) {
+        for path in ["put", "patch", "delete"].into_iter().filter_map(|verb| fields.get(verb)) {
             self.report.error(path.mistake("a lookup must change nothing, so its method is `get` or `post`"));
         }
-        self.request(fields, locals)
+        let plan = self.request(fields, locals)?;
+        // Another function has other parameters than the tool.
+        let takes_none = plan.method == Method::Call && matches!(plan.body, Body::Arguments);
+        Some(if takes_none { RequestPlan { body: Body::None, ..plan } } else { plan })
     }
 
     fn path(&mut self, node: &Node, locals: Locals<'_>) -> Option<Template> {
@@ -73,7 +118,7 @@ impl Scope<'_> {
         mapped.into_iter().collect()
     }
 
-    fn mapping(&mut self, node: &Node, locals: Locals<'_>) -> Option<Mapping> {
+    pub fn mapping(&mut self, node: &Node, locals: Locals<'_>) -> Option<Mapping> {
         match &node.kind {
             Kind::List(items) => {
                 items.iter().map(|item| self.mapping(item, locals)).collect::<Option<_>>().map(Mapping::List)
@@ -118,15 +163,20 @@ impl Scope<'_> {
     }
 }
 
-fn method_and_path(fields: &Fields) -> Result<(Method, &Node), Mistake> {
-    let mut given =
-        Method::ALL.iter().filter_map(|method| Some((*method, fields.get(&method.as_str().to_lowercase())?)));
+/// The key that says what kind of request this is, and its value.
+fn verb<'f>(fields: &'f Fields, wire: &Wire) -> Result<(&'static str, &'f Node), Mistake> {
+    let (fitting, listed) = match wire {
+        Wire::Http | Wire::Mock(_) => (&VERBS[..5], "one of `get`, `post`, `put`, `patch` or `delete`"),
+        Wire::Mcp(_) | Wire::Client => (&["call"][..], "`call`"),
+        Wire::Stripe => (&["get", "payment"][..], "`payment`, `get` or, to execute, `refund`"),
+    };
+    let mut given = VERBS.into_iter().filter_map(|verb| Some((verb, fields.get(verb)?)));
     match (given.next(), given.next()) {
-        (Some(only), None) => Ok(only),
         (Some(_), Some((_, second))) => Err(second.mistake("a request has one method")),
-        (None, _) => Err(Mistake::new(
-            &fields.span,
-            "a request needs one of `get`, `post`, `put`, `patch` or `delete`",
-        )),
+        (Some(only), None) if fitting.contains(&only.0) => Ok(only),
+        (Some((verb, node)), None) => {
+            Err(node.mistake(format!("this backend takes no `{verb}`, but {listed}")))
+        }
+        (None, _) => Err(Mistake::new(&fields.span, format!("a request needs {listed}"))),
     }
 }

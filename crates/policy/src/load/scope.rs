@@ -44,6 +44,8 @@ pub(super) struct Scope<'a> {
     pub slots: Vec<(Name, Option<Expr>)>,
     pub stages: Vec<Vec<Fact>>,
     pub reads: Reads,
+    /// The accepted definitions of the MCP tools that it calls.
+    pub pins: Vec<&'a serde_json::Value>,
     tool: &'a str,
     parsed: &'a mut Parsed,
     args: Shape,
@@ -60,8 +62,8 @@ impl<'a> Scope<'a> {
         parsed: &'a mut Parsed,
         report: &'a mut Report,
     ) -> Self {
-        let (slots, stages, reads, named, uses) = Default::default();
-        Self { library, report, slots, stages, reads, tool, parsed, args, named, uses, depth: 0 }
+        let (slots, stages, reads, pins, named, uses) = Default::default();
+        Self { library, report, slots, stages, reads, pins, tool, parsed, args, named, uses, depth: 0 }
     }
 
     /// Declares the tool's own facts and `let`s and compiles them, whether or not anything names them.

@@ -8,11 +8,16 @@ use serde_json::{Value, json};
 
 use super::fact::field_path;
 use super::library::{Definition, Entry, Library};
+use super::profile::find_backend;
 use super::request::REQUEST_KEYS;
 use super::scope::Scope;
-use super::{TEN_YEARS, name_of};
+use super::stripe::{REFUND_KEYS, Refunding};
+use super::{TEN_YEARS, mcp, name_of};
+use crate::backend::Backend;
+use crate::backend::Wire;
 use crate::expr::{Expr, Parsed, Part, Shape, Template};
-use crate::request::Body;
+use crate::mcp::{STATUS_TOOL, schema_of};
+use crate::request::{Body, RequestPlan};
 use crate::schema::Schema;
 use crate::source::{Fields, Mistake, Node, Report};
 use crate::tool::{Amount, Approval, Exception, FieldPath, Reconcile, Rule, Show, Tool};
@@ -29,7 +34,17 @@ pub(super) fn load(
     let name = report.keep(name_of(key, "a tool"))?;
     let definition = library.define(key, node, report);
     let fields = &definition.fields;
-    let arguments = Schema::closed(fields.get("arguments"), report);
+    let pinned = report.keep(pin_of(fields, library.backends))?;
+    let arguments = match pinned {
+        Some((call, pinned)) if fields.get("arguments").is_none() => {
+            report.keep(schema_of(pinned).map_err(|why| {
+                call.mistake(format!("this tool cannot be used as it is pinned: {why}"))
+                    .help("give the tool `arguments` of its own")
+            }))
+        }
+        _ => Schema::closed(fields.get("arguments"), report),
+    };
+    let pinned = pinned.map(|(_, pinned)| pinned).filter(|pinned| pinned.is_object());
     let shape = arguments
         .as_ref()
         .map_or(Shape::Any, |schema| Shape::of_schema(&schema.json).calling_fields("argument"));
@@ -39,21 +54,37 @@ pub(super) fn load(
 
     let rules: Vec<_> = definition.rules.iter().filter_map(|rule| scope.rule(rule)).collect();
     let amount = fields.get("amount").and_then(|node| scope.amount(node));
-    let [resource, once_per] =
+    let [mut resource, once_per] =
         ["resource", "once_per"].map(|key| fields.get(key).and_then(|node| scope.expression(node)));
     let approval = scope.approval(fields);
     let exception =
         fields.get("exception").and_then(|node| scope.exception(node, fields.get("amount").is_some()));
-    let reconcile = fields.get("reconcile").and_then(|node| scope.reconcile(node));
+    let mut reconcile = fields.get("reconcile").and_then(|node| scope.reconcile(node));
     let identifies = fields.get("identifies").and_then(|node| scope.identifies(node, arguments.as_ref()));
     let execute_node = scope.report.keep(fields.need("execute"))?;
-    let execute_fields = execute_node.fields(&[&REQUEST_KEYS[..], &["owner"]].concat(), scope.report);
-    let execute = scope.request(&execute_fields, &[action()]);
+    let refunded = execute_node.get("refund");
+    let keys = if refunded.is_some() {
+        &REFUND_KEYS[..]
+    } else {
+        &[&REQUEST_KEYS[..], &["owner", "refund"]].concat()
+    };
+    let execute_fields = execute_node.fields(keys, scope.report);
+    let execute = match refunded {
+        Some(payment) => scope.refund(&execute_fields, payment).map(
+            |Refunding { execute, reconcile: search, resource: payment }| {
+                reconcile = Some(search);
+                resource.get_or_insert(payment);
+                execute
+            },
+        ),
+        None => scope.request(&execute_fields, &[action()]),
+    };
 
     // A false alarm, from a word such as "transaction", costs only a little time.
-    scope.reads.action = execute_node.to_json().to_string().contains("action");
+    scope.reads.action = refunded.is_some() || execute_node.to_json().to_string().contains("action");
 
     let digest = digest(&definition, &scope);
+    let has_pins = !scope.pins.is_empty();
     let Scope { slots, stages, reads, .. } = scope;
     let slowest = |stage: &Vec<crate::tool::Fact>| {
         stage.iter().map(|fact| library.backends[fact.request.backend].timeout).max()
@@ -65,7 +96,14 @@ pub(super) fn load(
             .is_some(),
         price: fields.read("price", report, Node::microdollars).filter(|price| *price > 0),
         is_repeatable: fields.read("repeatable", report, Node::flag).unwrap_or(false),
-        description: fields.read("description", report, Node::text).unwrap_or_default().trim().into(),
+        description: fields
+            .read("description", report, Node::text)
+            .map(str::trim)
+            .or_else(|| pinned?["description"].as_str())
+            .unwrap_or_default()
+            .into(),
+        pinned: pinned.cloned(),
+        has_pins,
         result_owner: execute_fields.read("owner", report, |node| field_path(node, &Shape::Any)),
         definition: digest,
         arguments: arguments?,
@@ -86,10 +124,48 @@ pub(super) fn load(
         reads,
     };
     check_consistency(&tool, &definition, node, report);
+    check_backends(&tool, &definition, library.backends, report);
     Some(tool)
 }
 
-fn action() -> (String, Shape) {
+/// The `call` of the tool's `execute` and the definition that is pinned for it.
+fn pin_of<'a>(fields: &'a Fields, backends: &'a [Backend]) -> Result<Option<(&'a Node, &'a Value)>, Mistake> {
+    let of_execute = |key| fields.get("execute")?.get(key);
+    let Some((backend, call)) = of_execute("backend").zip(of_execute("call")) else { return Ok(None) };
+    Ok(mcp::pinned(&backends[find_backend(backend, backends)?], call)?.map(|pinned| (call, pinned)))
+}
+
+/// What a tool asks of a backend that cannot do it.
+fn check_backends(tool: &Tool, definition: &Definition, backends: &[Backend], report: &mut Report) {
+    let fields = &definition.fields;
+    let mut refuse = |key: &str, message: &str| {
+        report.error(Mistake::new(fields.get(key).map_or(&fields.span, |node| &node.span), message));
+    };
+    let is_client = |request: &RequestPlan| backends[request.backend].access.is_client();
+    if tool.name == STATUS_TOOL {
+        refuse("", "this name is taken by the gateway's own tool");
+    }
+    if tool.stages.iter().flatten().any(|fact| is_client(&fact.request)) && !is_client(&tool.execute) {
+        refuse("execute", "the application can supply facts only for a tool that it also executes");
+    }
+    if tool.reconcile.as_ref().is_some_and(|reconcile| is_client(&reconcile.request)) {
+        refuse("reconcile", "the gateway cannot ask a `client` backend; a late report settles the outcome");
+    }
+    if matches!(tool.execute.body, Body::Refund(_)) {
+        if fields.get("amount").is_none() {
+            refuse("execute", "a refund needs the tool's `amount`");
+        }
+        if fields.get("reconcile").is_some() {
+            refuse("reconcile", "the gateway finds its refunds at Stripe by itself");
+        }
+    } else if matches!(backends[tool.execute.backend].access.wire, Wire::Stripe)
+        && tool.effect != Effect::Read
+    {
+        refuse("execute", "this only reads from Stripe, so the tool needs `effect: read`");
+    }
+}
+
+pub(super) fn action() -> (String, Shape) {
     ("action".into(), Shape::record([("id", Shape::Scalar), ("tool", Shape::Scalar)]))
 }
 
@@ -110,6 +186,7 @@ fn digest(definition: &Definition, scope: &Scope<'_>) -> Digest {
         "keys": definition.fields.entries.iter().map(pair).collect::<Value>(),
         "names": scope.entries().map(pair).collect::<Value>(),
         "rules": definition.rules.iter().map(pair).collect::<Vec<_>>(),
+        "pins": scope.pins,
     });
     Digest::of(whole.to_string().as_bytes())
 }
@@ -143,7 +220,7 @@ fn check_consistency(tool: &Tool, definition: &Definition, own: &Node, report: &
         "no request carries this argument, so the backend cannot check it",
     );
     if tool.effect == Effect::Read {
-        if !matches!(tool.execute.method, Method::Get | Method::Post) {
+        if !matches!(tool.execute.method, Method::Get | Method::Post | Method::Call) {
             refuse(
                 fields.get("effect"),
                 "a read runs unchecked and may be repeated, so its method is `get` or `post`",

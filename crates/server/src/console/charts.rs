@@ -40,12 +40,15 @@ pub(super) struct Column {
 }
 
 /// Columns under a line at `limit`, which has its own label. A limit far above them all would flatten them, so the
-/// tallest is then described in its place.
+/// tallest is then described in its place, and stands only half as high as the line would.
 pub(super) fn columns(columns: &[Column], limit: Option<(u64, String)>) -> Markup {
     let total = |column: &Column| column.values[0].saturating_add(column.values[1]);
     let tallest = columns.iter().max_by_key(|column| total(column)).filter(|column| total(column) > 0);
     let limit = limit.filter(|(limit, _)| tallest.is_none_or(|tallest| *limit / 4 <= total(tallest)));
-    let top = tallest.map_or(0, total).max(limit.as_ref().map_or(0, |(limit, _)| *limit));
+    let top = match (tallest.map_or(0, total), &limit) {
+        (tallest, Some((limit, _))) => tallest.max(*limit),
+        (tallest, None) => tallest.saturating_mul(2),
+    };
     let caption = limit.as_ref().map(|(_, label)| label).or(tallest.map(|tallest| &tallest.description));
     html! {
         figure.columns.many[columns.len() > 10] {

@@ -3,7 +3,7 @@ use std::time::Duration;
 use axum::Json;
 use checkrein_core::ActionId;
 use checkrein_engine::views::ActionView;
-use checkrein_engine::{ActionQuery, List, ToolCall};
+use checkrein_engine::{ActionQuery, ClaimRequest, HostReport, List, ToolCall};
 use checkrein_policy::Format;
 use serde::Deserialize;
 use serde_json::Value;
@@ -24,6 +24,8 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(approve_action))
         .routes(routes!(reject_action))
         .routes(routes!(resolve_action))
+        .routes(routes!(claim_action))
+        .routes(routes!(report_action))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -42,12 +44,13 @@ async fn list_tools(
     Authenticated(caller): Authenticated,
     Params(query): Params<ToolQuery>,
 ) -> Answer<List<Value>> {
-    Ok(Json(engine.tools(&caller, query.format.unwrap_or_default())?))
+    Ok(Json(engine.tools(&caller, query.format.unwrap_or_default()).await?))
 }
 
 /// Call a tool
 ///
-/// Needs a run token, or a key with the role `agent`. A call that was decided answers 200, also when it is denied.
+/// Needs a run token, a key with the role `agent`, or an `app` key with `run`. A call that was decided answers 200, also
+/// when it is denied.
 #[utoipa::path(post, path = "/v1/actions", tag = "actions", request_body = ToolCall,
     params(("X-Checkrein-Run" = Option<String>, Header, nullable = false, description = "An `agent` key's name for its run")),
     responses((status = 200, description = "The action", body = ActionView)))]
@@ -167,4 +170,32 @@ async fn resolve_action(
     Body(Resolve { outcome, note }): Body<Resolve>,
 ) -> Answer<ActionView> {
     Ok(Json(engine.resolve(&caller, id, outcome == Outcome::Succeeded, note).await?))
+}
+
+/// Claim an approved action of a `client` backend
+///
+/// Needs the role `app`. Only an answer with a `claim` allows the function to run.
+#[utoipa::path(post, path = "/v1/actions/{id}/claim", tag = "actions", params(("id" = String, Path)), request_body = ClaimRequest,
+    responses((status = 200, description = "The action", body = ActionView)))]
+async fn claim_action(
+    engine: Gateway,
+    Authenticated(caller): Authenticated,
+    Id(id): Id<ActionId>,
+    Body(request): Body<ClaimRequest>,
+) -> Answer<ActionView> {
+    Ok(Json(engine.claim(&caller, id, request).await?))
+}
+
+/// Report how a claimed action has ended
+///
+/// Needs the role `app`. It is safe to send again.
+#[utoipa::path(post, path = "/v1/actions/{id}/report", tag = "actions", params(("id" = String, Path)), request_body = HostReport,
+    responses((status = 200, description = "The action", body = ActionView)))]
+async fn report_action(
+    engine: Gateway,
+    Authenticated(caller): Authenticated,
+    Id(id): Id<ActionId>,
+    Body(report): Body<HostReport>,
+) -> Answer<ActionView> {
+    Ok(Json(engine.report(&caller, id, report).await?))
 }

@@ -25,7 +25,7 @@ pub(super) fn panel(visit: &Visit, card: &Card) -> Markup {
                 _ if action.dry_run => p { (language.say("This was only a trial. Nothing was or will be sent.")) },
                 (status, _) => {
                     h2 { (language.say(words::status(status))) }
-                    p { (language.say(words::outcome(status))) }
+                    p { (language.say(if action.awaits_claim() { "It is approved, and waits for your application to carry it out." } else { words::outcome(status) })) }
                     @if let (Status::Unknown, Some(approval)) = (status, approval) { (unknown(visit, card, approval)) }
                     @else { a.button href=(HOME) { (language.say("Back to the inbox")) } }
                 }
@@ -64,7 +64,7 @@ fn pending(visit: &Visit, card: &Card, approval: &Approval) -> Markup {
             .answers {
                 @if given.iter().any(|grant| Some(&grant.user) == me) { p.muted { (language.say("You have approved. It needs another person too.")) } }
                 @else { (visit.form(&format!("{address}/approve"), None, &approve)) }
-                details #rejection { summary.button { (language.say("Reject…")) } (visit.form(&format!("{address}/reject"), None, &reject)) }
+                details #rejection { summary.button { span.closed { (language.say("Reject…")) } span.opened { (language.say("Do not reject")) } } (visit.form(&format!("{address}/reject"), None, &reject)) }
             }
         }
     }

@@ -80,7 +80,7 @@ fn summary(visit: &Visit, card: &Card) -> Markup {
             dl.pairs {
                 dt { (language.say("Customer")) } dd { (visit.customer(action.subject.as_ref())) }
                 @for shown in shown {
-                    dt { (shown.label) }
+                    dt { (parts::text(&shown.label)) }
                     @if shown.from_model { dd.from-model { span.source { (language.say("From the model")) } (parts::tree(&shown.value)) } }
                     @else { dd { (parts::tree(&shown.value)) } }
                 }
@@ -95,14 +95,14 @@ fn summary(visit: &Visit, card: &Card) -> Markup {
     }
 }
 
-fn json(visit: &Visit, raw: &Raw) -> Markup {
+fn json(visit: &Visit, name: &str, raw: &Raw) -> Markup {
     match Some(raw.get())
         .filter(|text| text.len() <= LARGEST_TREE)
         .and_then(|text| serde_json::from_str(text).ok())
     {
         Some(value) => parts::tree(&value),
         None => {
-            html! { details { summary { (visit.language().fill("Show all {} bytes", &[&visit.language().count(raw.get().len() as u64)])) } pre { (parts::text(raw.get())) } } }
+            html! { details id={ "all-" (name) } { summary { (visit.language().fill("Show all {} bytes", &[&visit.language().count(raw.get().len() as u64)])) } pre { (parts::text(raw.get())) } } }
         }
     }
 }
@@ -114,12 +114,12 @@ fn evidence(visit: &Visit, card: &Card, content: &Content) -> Markup {
             section #model-words .panel.model {
                 h2 { (language.say("Written by the model")) }
                 p.lead { (language.say("Only the rules have checked this.")) }
-                (json(visit, &content.arguments))
+                (json(visit, "arguments", &content.arguments))
             }
             section #facts .panel.fetched {
                 h2 { (language.say("Fetched by the gateway")) }
                 @match &content.facts {
-                    Some(facts) => { p.lead { (language.say("From your own systems, not from the model.")) } (json(visit, facts)) },
+                    Some(facts) => { p.lead { (language.say("From your own systems, not from the model.")) } (json(visit, "facts", facts)) },
                     None => p.lead { (language.say("No record was looked up for this call.")) },
                 }
             }
@@ -130,7 +130,7 @@ fn evidence(visit: &Visit, card: &Card, content: &Content) -> Markup {
                 dl.pairs {
                     @if let Some(request) = &run.request { dt { (language.say("The customer asked")) } dd { span.words { (parts::text(request)) } } }
                     @if let Some(thread) = action.thread.given_name() { dt { (language.say("Conversation")) } dd { (parts::text(thread)) } }
-                    @if let Some(attributes) = &run.attributes { dt { (language.say("Attributes")) } dd { (json(visit, attributes)) } }
+                    @if let Some(attributes) = &run.attributes { dt { (language.say("Attributes")) } dd { (json(visit, "attributes", attributes)) } }
                 }
             }
         }
@@ -142,7 +142,7 @@ fn evidence(visit: &Visit, card: &Card, content: &Content) -> Markup {
                 @if let Some(body) = &call.request.body { pre { (parts::text(body.get())) } }
             }
         }
-        @if let Some(result) = &content.result { section #result .panel.stack { h2 { (language.say("The backend's answer")) } (json(visit, result)) } }
+        @if let Some(result) = &content.result { section #result .panel.stack { h2 { (language.say("The backend's answer")) } (json(visit, "result", result)) } }
     }
 }
 
@@ -166,7 +166,7 @@ fn rules(visit: &Visit, action: &Action, content: &Content) -> Markup {
                     @for (name, has_passed) in all {
                         li {
                             @if has_passed { span.badge.good { (language.say("Passed")) } } @else { span.badge.warn { (language.say("Flagged")) } }
-                            span { code { (name) } @if let Some(words) = known.iter().find(|rule| rule.name == name).and_then(|rule| rule.description) { " " span.muted { (words) } } }
+                            span { code { (name) } @if let Some(words) = known.iter().find(|rule| rule.name == name).and_then(|rule| rule.description) { " " span.muted { (parts::text(words)) } } }
                         }
                     }
                 }

@@ -73,7 +73,7 @@ fn row(visit: &Visit, desk: &Desk<'_>, action: &Action) -> Markup {
                 @if action.needs_person() { span.badge.bad { (language.say("Needs a person")) } }
                 @if let Some(needs) = needs { span.badge.plain { (needs.role) @if needs.count > 1 { " ×" (needs.count) } } }
             }
-            span.when { @match action.in_inbox_until() { Some(until) => (visit.countdown(until)), None => (visit.status(action)) } }
+            span.when { @match action.in_inbox_until() { Some(until) => { span.muted { (visit.language().say("Expires in")) } " " (visit.countdown(until)) }, None => (visit.status(action)) } }
         }
     }
 }

@@ -85,7 +85,7 @@ fn tool(visit: &Visit, tool: &Outline<'_>) -> Markup {
     };
     html! {
         p { strong { (tool.name) } " " span.badge.warn[tool.effect == Effect::Irreversible].plain[tool.effect != Effect::Irreversible] { (language.say(words::effect(tool.effect))) } (visit.mock_label(tool.is_mock)) }
-        @if !tool.description.is_empty() { p.muted { (tool.description) } }
+        @if !tool.description.is_empty() { p.muted { (parts::text(tool.description)) } }
         p {
             (decider)
             @if let Some(allowance) = tool.exception {
@@ -98,7 +98,7 @@ fn tool(visit: &Visit, tool: &Outline<'_>) -> Markup {
         @if !tool.rules.is_empty() {
             ul.checks { @for rule in &tool.rules { li {
                 @if rule.escalates { span.badge.warn { (language.say("Else a person")) } } @else { span.badge.plain { (language.say("Else denied")) } }
-                span { code { (rule.name) } " " span.muted { (rule.words) } }
+                span { code { (rule.name) } " " span.muted { (parts::text(&rule.words)) } }
             } } }
         }
     }

@@ -49,7 +49,7 @@ fn ways_in(request: &Parts, policy: &Policy, next: &str, failure: Option<&Error>
     let failure = failure.map(|error| match error {
         Error::TooManyFailures(_) => language.say("Too many attempts have failed. Wait a minute and try again."),
         Error::Unauthenticated(_) => language.say("That did not sign you in. A link works once and for 15 minutes, and you must be a member of the tenant."),
-        Error::Refused(Refusal::Forbidden(_)) => language.say("This credential is for an agent. Signing in needs a member with another role."),
+        Error::Refused(Refusal::Forbidden(_)) => language.say("That did not sign you in. To use the console you must be a member of the tenant, with another role than agent."),
         _ => language.say("Signing in is not possible now. Try again in a moment."),
     });
     let content = html! {
