@@ -198,15 +198,7 @@ impl Access {
 
     fn secrets(&self, tenant: &TenantId) -> Vec<String> {
         let credentials = self.named_values().filter(|(name, written)| is_credential(name, written));
-        let mut secrets = Vec::new();
-        for secret in credentials.filter_map(|(_, written)| written.rsplit(' ').next()) {
-            let secret = filled(secret, tenant);
-            if secret.len() >= SHORTEST_SECRET {
-                // Some JSON writers escape slashes.
-                secrets.extend(secret.contains('/').then(|| secret.replace('/', "\\/")));
-                secrets.push(secret);
-            }
-        }
-        secrets
+        let last_words = credentials.filter_map(|(_, written)| written.rsplit(' ').next());
+        last_words.map(|word| filled(word, tenant)).filter(|secret| secret.len() >= SHORTEST_SECRET).collect()
     }
 }

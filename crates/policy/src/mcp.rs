@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use checkrein_core::{Digest, Name};
 use regex::RegexSet;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::backend::Address;
 use crate::schema::Schema;
@@ -72,7 +72,11 @@ pub fn by_name(tools: impl IntoIterator<Item = Value>) -> Definitions {
 impl Pins {
     pub(crate) fn read(file: PathBuf, text: &str) -> serde_json::Result<Self> {
         let PinFile { tools } = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
-        Ok(Self { file, definitions: by_name(tools) })
+        let definitions = by_name(tools);
+        if definitions.contains_key("") {
+            return Err(serde::de::Error::custom("a tool has no `name`"));
+        }
+        Ok(Self { file, definitions })
     }
 
     /// The contents of the file.
@@ -93,20 +97,60 @@ pub fn check_definition(definition: &Value) -> Result<(), String> {
 
 pub(crate) fn schema_of(definition: &Value) -> Result<Schema, String> {
     let is_name = |name: &str| (1..=LONGEST_NAME).contains(&name.len()) && !name.contains(char::is_control);
-    // One definition that a client cannot parse would cost it the whole list.
-    let is_not = |key: &str, fits: fn(&Value) -> bool| !definition[key].is_null() && !fits(&definition[key]);
+    let definition = &without_nulls(definition);
     match definition {
         Value::Null => Err("the server has two different tools of this name".into()),
         _ if !definition["name"].as_str().is_some_and(is_name) => {
             Err(format!("its name is not 1 to {LONGEST_NAME} printable characters"))
         }
-        _ if is_not("description", Value::is_string) => Err("its `description` is not text".into()),
-        _ if is_not("annotations", Value::is_object) => Err("its `annotations` are not an object".into()),
-        _ if is_not("outputSchema", Value::is_object) => Err("its `outputSchema` is not a schema".into()),
         _ if definition["inputSchema"]["type"] != "object" => {
             Err("its `inputSchema` is not a schema of `type: object`, which MCP requires".into())
         }
-        _ => Schema::imported(&definition["inputSchema"])
-            .map_err(|why| format!("its `inputSchema` is not valid: {why}")),
+        _ => {
+            check_form(definition)?;
+            Schema::imported(&definition["inputSchema"])
+                .map_err(|why| format!("its `inputSchema` is not valid: {why}"))
+        }
     }
+}
+
+/// One definition that a client cannot parse would cost it the whole list.
+pub(crate) fn check_form(definition: &Value) -> Result<(), String> {
+    static FORM: LazyLock<Result<Schema, String>> = LazyLock::new(|| {
+        let (text, flag, object) =
+            (json!({ "type": "string" }), json!({ "type": "boolean" }), json!({ "type": "object" }));
+        let schema =
+            json!({ "type": "object", "properties": { "properties": { "additionalProperties": object } } });
+        let hints = json!({ "title": text, "readOnlyHint": flag, "destructiveHint": flag, "idempotentHint": flag, "openWorldHint": flag });
+        let icon = json!({ "src": text, "mimeType": text, "sizes": { "type": "array", "items": text }, "theme": { "enum": ["light", "dark"] } });
+        Schema::plain(&json!({ "properties": {
+            "title": text,
+            "description": text,
+            "inputSchema": { "properties": schema["properties"] },
+            "outputSchema": schema,
+            "annotations": { "type": "object", "properties": hints },
+            "icons": { "type": "array", "items": { "type": "object", "required": ["src"], "properties": icon } },
+            "execution": { "type": "object", "properties": { "taskSupport": { "enum": ["forbidden", "optional", "required"] } } },
+            "_meta": object,
+        } }))
+    });
+    if let Some(fault) = FORM.as_ref()?.fault(definition) {
+        return Err(format!("clients could not read it: {fault}"));
+    }
+    let output = definition.get("outputSchema").map(Schema::imported).transpose();
+    output.map(drop).map_err(|why| format!("its `outputSchema` is not valid: {why}"))
+}
+
+/// Servers write `null` for what they leave out, and some clients refuse that.
+pub(crate) fn without_nulls(definition: &Value) -> Value {
+    const OPTIONAL: [&str; 7] =
+        ["title", "description", "outputSchema", "annotations", "icons", "execution", "_meta"];
+    let mut definition = definition.clone();
+    if let Some(fields) = definition.as_object_mut() {
+        fields.retain(|key, value| !(value.is_null() && OPTIONAL.contains(&key.as_str())));
+        if let Some(Value::Object(hints)) = fields.get_mut("annotations") {
+            hints.retain(|_, value| !value.is_null());
+        }
+    }
+    definition
 }

@@ -69,7 +69,12 @@ impl Schema {
         let mut enforced = json.clone();
         enforced.as_object_mut().and_then(|root| root.remove("$schema"));
         close(&mut enforced, Place::Root, Author::Server);
-        let validator = jsonschema::options().with_draft(Draft::Draft202012).build(&enforced);
+        Ok(Self { json: json.clone(), ..Self::plain(&enforced)? })
+    }
+
+    /// A schema with the standard's own meaning.
+    pub fn plain(json: &Value) -> Result<Self, String> {
+        let validator = jsonschema::options().with_draft(Draft::Draft202012).build(json);
         let validator =
             validator.map_err(|error| error.to_string().chars().take(LONGEST_MESSAGE).collect::<String>())?;
         Ok(Self { json: json.clone(), validator })

@@ -91,7 +91,8 @@ impl Relay {
             *self.version.lock() = Some(version.into());
         }
         Some(if answer["id"] == *id && answer["jsonrpc"].is_string() {
-            String::from_utf8_lossy(&body).into_owned()
+            // In JSON a line break is only white space. Here it would end the message.
+            String::from_utf8_lossy(&body).replace(['\r', '\n'], " ")
         } else if answer["error"].is_object() {
             // It was refused before it was read.
             answer["id"] = id.clone();

@@ -186,19 +186,13 @@ impl Engine {
     ) -> Result<ActionView, Error> {
         let (tenant, user) = (caller.tenant(), caller.with_role(&Role::APP)?.clone());
         let action = self.dossier(tenant, id).await?.action;
-        let sense = match report.outcome {
-            Reported::Succeeded => Sense::Done,
-            Reported::Failed => Sense::Refused,
-            Reported::Unknown => Sense::Erred,
-        };
         let body = if report.result.is_null() { String::new() } else { report.result.to_string() };
-        let attempt = judge(
-            &self.policy(),
-            tenant,
-            &action,
-            Reply::Answered(Response::meaning(sense, body)),
-            Duration::ZERO,
-        );
+        let reply = match report.outcome {
+            Reported::Succeeded => Reply::Answered(Response::meaning(Sense::Done, body)),
+            Reported::Failed => Reply::Answered(Response::meaning(Sense::Refused, body)),
+            Reported::Unknown => Reply::Broken,
+        };
+        let attempt = judge(&self.policy(), tenant, &action, reply, Duration::ZERO);
         let read = match &attempt.outcome {
             Outcome::Succeeded { result, .. } if action.effect == Effect::Read => result.clone(),
             _ => None,

@@ -79,7 +79,7 @@ pub(super) fn as_answer(reply: Reply) -> Answer<Bytes> {
         Reply::Answered(response) => response,
         Reply::NeverConnected => return Answer::Unavailable("the backend cannot be reached".into()),
         Reply::Broken => {
-            return Answer::Unavailable("the backend closed the connection or did not speak HTTP".into());
+            return Answer::Unavailable("the backend broke off without an answer".into());
         }
         Reply::TimedOut => return Answer::Unavailable("the backend did not answer in time".into()),
     };

@@ -14,10 +14,9 @@ use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::{HttpConnector, capture_connection};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use memchr::memmem;
 use tokio::time::{Instant, timeout_at};
 
-use super::{MAX_RESPONSE_BYTES, Outgoing, Reply, Response};
+use super::{MAX_RESPONSE_BYTES, Outgoing, Reply, Response, without_secrets};
 
 /// Below the idle limit of common servers (2 s in Gunicorn, 5 s in Node.js and Uvicorn). A write on a
 /// connection that the server is just closing would end as `unknown`.
@@ -167,24 +166,4 @@ pub(crate) fn request_id(headers: &HeaderMap, secrets: &[String]) -> Option<Name
     let is_id = text.len() <= 128
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:=".contains(&byte));
     (is_id && !secrets.iter().any(|secret| text.contains(secret))).then(|| text.into())
-}
-
-/// Some services quote the credential back, in an error above all.
-pub(crate) fn without_secrets(body: Bytes, secrets: &[String]) -> Bytes {
-    secrets.iter().fold(body, |body, secret| without(body, secret))
-}
-
-fn without(body: Bytes, secret: &str) -> Bytes {
-    let mut found = memmem::find_iter(&body, secret).peekable();
-    if found.peek().is_none() {
-        return body.clone();
-    }
-    let (mut clean, mut from) = (Vec::with_capacity(body.len()), 0);
-    for at in found {
-        clean.extend_from_slice(&body[from..at]);
-        clean.extend_from_slice(b"[redacted]");
-        from = at + secret.len();
-    }
-    clean.extend_from_slice(&body[from..]);
-    clean.into()
 }

@@ -4,6 +4,7 @@ mod http;
 pub mod mcp;
 mod mock;
 mod reply;
+mod secrets;
 mod stripe;
 
 use std::sync::Arc;
@@ -15,10 +16,9 @@ use checkrein_core::action::{Permit, Request};
 use checkrein_policy::{Definitions, Endpoint, McpServer, Policy, Transport};
 
 pub use self::http::{HttpClient, NoReply, http_client};
-pub(crate) use self::http::{
-    client_keeping_idle, head, json_request, request_id, retry_after, without_secrets,
-};
+pub(crate) use self::http::{client_keeping_idle, head, json_request, request_id, retry_after};
 pub use self::reply::{Reply, Response, Sense};
+pub(crate) use self::secrets::without_secrets;
 
 /// The most that is read of one answer.
 pub const MAX_RESPONSE_BYTES: usize = 4 << 20;

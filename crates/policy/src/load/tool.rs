@@ -16,7 +16,7 @@ use super::{TEN_YEARS, mcp, name_of};
 use crate::backend::Backend;
 use crate::backend::Wire;
 use crate::expr::{Expr, Parsed, Part, Shape, Template};
-use crate::mcp::{STATUS_TOOL, schema_of};
+use crate::mcp::{STATUS_TOOL, check_form, schema_of, without_nulls};
 use crate::request::{Body, RequestPlan};
 use crate::schema::Schema;
 use crate::source::{Fields, Mistake, Node, Report};
@@ -44,7 +44,10 @@ pub(super) fn load(
         }
         _ => Schema::closed(fields.get("arguments"), report),
     };
-    let pinned = pinned.map(|(_, pinned)| pinned).filter(|pinned| pinned.is_object());
+    // With `arguments` of its own, a tool can do without a definition that is not fit to be listed.
+    let pinned = pinned
+        .map(|(_, pinned)| without_nulls(pinned))
+        .filter(|pinned| pinned.is_object() && check_form(pinned).is_ok());
     let shape = arguments
         .as_ref()
         .map_or(Shape::Any, |schema| Shape::of_schema(&schema.json).calling_fields("argument"));
@@ -99,10 +102,10 @@ pub(super) fn load(
         description: fields
             .read("description", report, Node::text)
             .map(str::trim)
-            .or_else(|| pinned?["description"].as_str())
+            .or_else(|| pinned.as_ref()?["description"].as_str())
             .unwrap_or_default()
             .into(),
-        pinned: pinned.cloned(),
+        pinned,
         has_pins,
         result_owner: execute_fields.read("owner", report, |node| field_path(node, &Shape::Any)),
         definition: digest,

@@ -82,6 +82,9 @@ pub(super) fn policy(backend: &str, reach: &[String], tools: &[Imported]) -> Str
         "version: 1\n\nbackends:\n  \"{backend}\":\n    type: mcp\n{reach}    pins: {backend}.pins.json\n"
     );
     if !tools.is_empty() {
+        text += "    # After an error from a write, its outcome is unknown and later writes wait until a person resolves it.\n    \
+                 # List the errors that prove that nothing was done:\n    \
+                 # errors: { failed: [\"(?i)invalid argument\"], missing: [\"(?i)no such\"] }\n";
         text += "\n# `effect: read` runs at once, and `irreversible` waits for a person. A server's annotations are only its\n\
                  # own word, so confirm each before you follow it. Delete a tool to hide it.\n\
                  # `scope: tenant` lets any run reach any record. To tie a tool to one customer, give it an `owner`.\n\
