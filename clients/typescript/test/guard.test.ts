@@ -301,3 +301,17 @@ test("earlier facts are dropped with their lease, and the asking has an end", as
     [[undefined], [1, "fact-1"], [1, "fact-1", "fact-2"], [2, "fact-3"]],
   );
 });
+
+test("a read that breaks has failed, and its record is not called missing", async () => {
+  for (const size of [1n, 2 ** 60]) {
+    assert.equal((await call("find", () => ({ customer_id: "customer-1", size }))).status, "failed");
+  }
+});
+
+test("a draft that throws is unknown", async () => {
+  const client = new Checkrein();
+  client.tool("note", () => Promise.reject(new Error("halfway")));
+  const { id } = await (await client.startRun()).propose("note", { text: "a" });
+  await assert.rejects(client.resume(id), /halfway/);
+  assert.equal((await client.action(id)).status, "unknown");
+});
