@@ -12,6 +12,7 @@ use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 
 use crate::audit::{self, Report};
+use crate::host::HOSTED_TOOL;
 use crate::model::{Bar, day};
 use crate::spending::Reader;
 use crate::stage::{APPROVERS, Desk, NOON, Run, Stage, TENANTS};
@@ -77,9 +78,10 @@ impl Episode {
     async fn act(&mut self) {
         let (gateway, tenant, user) = (self.pick(&[0, 1]), self.pick(&TENANTS), self.pick(&APPROVERS));
         let desk = self.stage.desk(gateway);
-        match self.random.random_range(0..1130) {
+        match self.random.random_range(0..1280) {
             1000..1120 => self.call_model(desk),
-            1120.. => drop(tokio::spawn(desk.settle_unresolved(tenant))),
+            1130.. => drop(tokio::spawn(claim_approved(desk, tenant))),
+            1120..1130 => drop(tokio::spawn(desk.settle_unresolved(tenant))),
             0..70 => self.start_chat(&desk, tenant).await,
             70..330 => self.propose(desk),
             330..410 => self.repeat(desk),
@@ -109,7 +111,18 @@ impl Episode {
 
     fn propose(&mut self, desk: Desk) {
         let Some(chat) = recent(&mut self.random, &self.chats) else { return };
-        let tool = self.pick(&["refund", "refund", "refund", "refund", "wire", "wire", "mail", "read"]);
+        let tool = self.pick(&[
+            "refund",
+            "refund",
+            "refund",
+            "refund",
+            "wire",
+            "wire",
+            "mail",
+            "read",
+            HOSTED_TOOL,
+            HOSTED_TOOL,
+        ]);
         let owner = chat.customer + u64::from(self.random.random_bool(0.03));
         let payment = (self.step / 40 + self.pick(&[0, 1])) * 2 + owner;
         let amount = if self.random.random_bool(0.25) {
@@ -235,6 +248,17 @@ async fn switch<T, E>(
     }
     if matches!(change.await, Some(Ok(_))) && is_raised {
         desk.bar(bar);
+    }
+}
+
+async fn claim_approved(desk: Desk, tenant: &'static str) {
+    let query = ActionQuery { status: Some(Status::Approved), ..ActionQuery::default() };
+    let approved =
+        desk.as_user(tenant, "app", async move |engine, app| engine.actions(&app, None, query).await).await;
+    for action in
+        approved.and_then(Result::ok).into_iter().flat_map(|list| list.items).filter(|action| action.hosted)
+    {
+        tokio::spawn(desk.clone().carry_out(tenant, action.id));
     }
 }
 

@@ -7,6 +7,7 @@
 mod audit;
 mod crashes;
 mod episode;
+mod host;
 mod lifetimes;
 mod model;
 mod node;
@@ -53,6 +54,8 @@ fn random_histories_keep_every_promise() {
         "stale lookup",
         "late effect",
         "resend",
+        "claim",
+        "facts too old for a claim",
         "waived",
         "returned to pending",
         "resolved as failed",

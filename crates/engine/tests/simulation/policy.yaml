@@ -25,6 +25,7 @@ backends:
     type: http
     url: http://bank.invalid/{tenant}
     timeout: 2s
+  app: { type: client, timeout: 2s }
 
 providers:
   mock: { type: openai, url: "http://provider.invalid/{tenant}", timeout: 5s, prices: none }
@@ -37,12 +38,12 @@ defaults:
     description: ${DESCRIPTION}
     arguments:
       properties: { note: { type: integer }, payment: { type: integer }, amount: { type: integer } }
-  refund | wire | mail:
+  refund | wire | mail | payout:
     facts:
       payment: { backend: cards, get: "/payments/{args.payment}", owner: customer }
     resource: args.payment
     approval: { role: finance }
-  refund | wire:
+  refund | wire | payout:
     amount: { minor: args.amount, currency: USD }
     rules:
       - { name: within-balance, require: args.amount <= payment.left }
@@ -60,6 +61,10 @@ tools:
     approval: { count: 2 }
     execute: { backend: bank, post: /wire }
     reconcile: { backend: bank, get: "/effects/{action.id}" }
+  payout:
+    facts:
+      payment: { backend: app, call: get_payment, body: { id: "{args.payment}" }, owner: customer }
+    execute: { backend: app, call: payout }
   mail:
     price: 0.01 USD
     execute: { backend: bank, post: /mail }

@@ -9,8 +9,9 @@ use checkrein_core::{ActionId, Digest, RunId, Timestamp};
 use checkrein_engine::admin::Admin;
 use checkrein_engine::views::ActionView;
 use checkrein_engine::{Caller, Engine, Error, RunRequest, ToolCall};
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use crate::host::HOSTED_TOOL;
 use crate::model::{Bar, Told};
 use crate::node::{Edition, Node};
 use crate::world::{SharedWorld, World};
@@ -162,7 +163,15 @@ impl Desk {
         let dispatched = self
             .node
             .ask(async move |engine| engine.dispatch(engine.authenticate(&token).await?, None, call).await);
-        let action = dispatched.await?.ok()?;
+        let action = if tool == HOSTED_TOOL {
+            let call = json!({ "tool": tool, "arguments": arguments, "run": run.id });
+            let propose = |engine: Arc<Engine>, app, call| async move {
+                engine.dispatch(app, None, serde_json::from_value(call).unwrap()).await
+            };
+            self.as_host((run.tenant, run.starter), call, propose).await?
+        } else {
+            dispatched.await?.ok()?
+        };
         if action.run == run.id && action.status != Status::Proposed {
             let mut world = self.world.lock();
             let told = Told { run: run.id, starter: run.starter.into(), at: world.time.now() };

@@ -115,11 +115,15 @@ impl World {
         }
     }
 
+    pub fn payment(&self, tenant: &str, payment: u64) -> Value {
+        let left = PAID.saturating_sub(self.model.paid_out(tenant, payment, self.time.now()));
+        json!({ "customer": owner_of(payment), "left": left })
+    }
+
     fn read(&mut self, tenant: &str, path: &str) -> Reply {
         let now = self.time.now();
         if let Some(payment) = path.strip_prefix("/payments/").map(|id| id.parse().unwrap()) {
-            let left = PAID.saturating_sub(self.model.paid_out(tenant, payment, now));
-            return answer(200, &json!({ "customer": owner_of(payment), "left": left }));
+            return answer(200, &self.payment(tenant, payment));
         }
         match self.shows_at.get(&path.strip_prefix("/effects/").unwrap().parse().unwrap()) {
             Some(shows_at) if *shows_at <= now => return answer(200, &json!({ "done": true })),
@@ -138,7 +142,7 @@ impl World {
         }
     }
 
-    fn write(&mut self, write: Write, delay: Duration) -> (Duration, Reply) {
+    pub fn write(&mut self, write: Write, delay: Duration) -> (Duration, Reply) {
         let (now, earlier) = (self.time.now(), self.model.lands_at(write.key));
         let is_resend = self.model.request(&write, now);
         let fault = self.next_fault(is_resend);
