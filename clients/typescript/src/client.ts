@@ -146,6 +146,8 @@ export class Checkrein {
 
 /** A silent replacement could run one request's closure for another request's customer. */
 function register(table: Map<string, HostFunction>, name: string, added: HostFunction): void {
+  // Calling one runs none of its body, which would be reported as a success.
+  if (added.constructor.name.endsWith("GeneratorFunction")) throw new TypeError(`"${name}" cannot be a generator.`);
   if ((table.get(name) ?? added) !== added) throw new Error(`Another function is registered as "${name}".`);
   table.set(name, added);
 }

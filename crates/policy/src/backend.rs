@@ -1,18 +1,20 @@
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use checkrein_core::caps::Cap;
 use checkrein_core::json::Raw;
 use checkrein_core::{Digest, Name, TenantId};
 use http::{HeaderMap, HeaderName, HeaderValue};
+use regex::Regex;
 
 use crate::mcp::{McpLink, McpServer, McpSettings};
 use crate::stripe;
 
 pub(crate) const TENANT: &str = "{tenant}";
 /// A header or a variable whose name holds one of these carries a credential.
-const CREDENTIAL_WORDS: [&str; 7] = ["auth", "key", "token", "secret", "cookie", "password", "signature"];
+const CREDENTIAL_WORDS: [&str; 9] =
+    ["auth", "key", "token", "secret", "cookie", "passw", "signature", "credential", "_pat_"];
 /// Anything shorter would also be found in honest answers.
 const SHORTEST_SECRET: usize = 8;
 
@@ -84,8 +86,23 @@ pub struct Address {
 }
 
 fn is_credential(name: &str, written: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    CREDENTIAL_WORDS.iter().any(|word| name.contains(word)) && written != TENANT
+    let name = format!("_{}_", name.to_ascii_lowercase());
+    // A project's key, such as `PLATFORM`, is a name.
+    let is_name =
+        written == TENANT || name.ends_with("_key_") && written.bytes().all(|byte| byte.is_ascii_uppercase());
+    CREDENTIAL_WORDS.iter().any(|word| name.contains(word)) && !is_name
+}
+
+/// The credentials that show by their place in a text: a URL's password, a bearer token, a parameter such as `api_key=`.
+pub fn credentials_in(text: &str) -> impl Iterator<Item = &str> {
+    #[expect(clippy::unwrap_used, reason = "a constant pattern")]
+    static PLACE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(
+            r#"(?i)://[^/@:\s]*:([^/@\s]+)@|(?:bearer |(?:api.?key|token|secret|password)=)([^\s"'&;]+)"#,
+        )
+        .unwrap()
+    });
+    PLACE.captures_iter(text).filter_map(|found| Some(found.get(1).or(found.get(2))?.as_str()))
 }
 
 fn filled(text: &str, tenant: &TenantId) -> String {
@@ -199,6 +216,8 @@ impl Access {
     fn secrets(&self, tenant: &TenantId) -> Vec<String> {
         let credentials = self.named_values().filter(|(name, written)| is_credential(name, written));
         let last_words = credentials.filter_map(|(_, written)| written.rsplit(' ').next());
-        last_words.map(|word| filled(word, tenant)).filter(|secret| secret.len() >= SHORTEST_SECRET).collect()
+        let placed = self.texts().filter(|_| self.mcp().is_some()).flat_map(credentials_in);
+        let all = last_words.chain(placed).map(|word| filled(word, tenant));
+        all.filter(|secret| secret.len() >= SHORTEST_SECRET).collect()
     }
 }

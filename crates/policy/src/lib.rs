@@ -21,7 +21,7 @@ mod source;
 pub mod stripe;
 mod tool;
 
-pub use backend::{Address, Endpoint, Transport};
+pub use backend::{Address, Endpoint, Transport, credentials_in};
 pub use channel::{Channel, Chat, Service};
 pub use decide::{Answer, Context, Evaluation, PastCall, Unreadable, confirms};
 pub use describe::Format;

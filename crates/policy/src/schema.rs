@@ -68,7 +68,7 @@ impl Schema {
     pub fn imported(json: &Value) -> Result<Self, String> {
         let mut enforced = json.clone();
         enforced.as_object_mut().and_then(|root| root.remove("$schema"));
-        close(&mut enforced, Place::Root, Author::Server);
+        close(&mut enforced, Place::Root, Author::Server(json));
         Ok(Self { json: json.clone(), ..Self::plain(&enforced)? })
     }
 
@@ -216,23 +216,28 @@ enum Place {
 
 /// The policy's owner can allow free-form values in so many words. A server's schema is not theirs to edit.
 #[derive(Clone, Copy, PartialEq)]
-enum Author {
+enum Author<'s> {
     Owner,
-    Server,
+    /// With the whole schema.
+    Server(&'s Value),
 }
 
-fn declares_properties(schema: &Value) -> bool {
+/// `references` is how many more may be followed. What lies further is taken to declare some.
+fn declares_properties(schema: &Value, root: &Value, references: u8) -> bool {
     let is_filled = |keyword| schema[keyword].as_object().is_some_and(|named| !named.is_empty());
-    let mut parts =
-        ["allOf", "anyOf", "oneOf"].into_iter().filter_map(|keyword| schema[keyword].as_array()).flatten();
+    let parts = ["allOf", "anyOf", "oneOf"].into_iter().filter_map(|keyword| schema[keyword].as_array());
+    let target = schema["$ref"].as_str().map(|path| root.pointer(path.trim_start_matches('#')));
     is_filled("properties")
         || is_filled("patternProperties")
-        || schema["$ref"].is_string()
-        || parts.any(declares_properties)
+        || parts.flatten().any(|part| declares_properties(part, root, references))
+        || target.is_some_and(|target| {
+            target.is_none_or(|target| references == 0 || declares_properties(target, root, references - 1))
+        })
 }
 
-fn close(schema: &mut Value, place: Place, author: Author) {
-    let is_free = author == Author::Server && place == Place::Member && !declares_properties(schema);
+fn close(schema: &mut Value, place: Place, author: Author<'_>) {
+    let is_free = place == Place::Member
+        && matches!(author, Author::Server(root) if !declares_properties(schema, root, 2));
     if *schema == Value::Bool(true) && place != Place::Part {
         *schema = json!({});
     }
@@ -257,7 +262,7 @@ fn close(schema: &mut Value, place: Place, author: Author) {
     if place == Place::Part || is_free {
         return;
     }
-    if author == Author::Server {
+    if author != Author::Owner {
         // A property that is required is thereby declared.
         let required = schema.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
         if let Some(properties) = schema.entry("properties").or_insert_with(|| json!({})).as_object_mut() {
@@ -280,7 +285,7 @@ fn close(schema: &mut Value, place: Place, author: Author) {
 }
 
 /// A part may add a condition on a property that the whole already declares and closes. That one stays as written.
-fn close_part(part: &mut Value, refined: &[String], author: Author) {
+fn close_part(part: &mut Value, refined: &[String], author: Author<'_>) {
     let properties = part.get_mut("properties").and_then(Value::as_object_mut);
     let kept: Vec<_> = properties
         .map(|all| refined.iter().filter_map(|name| all.remove_entry(name)).collect())

@@ -132,7 +132,7 @@ fn each_kind_of_mistake_is_named() {
         (
             "settings:",
             "tenants: { acme: { backends: { shop: {} } } }\nsettings:",
-            "no `url` or `headers` of its own",
+            "no address or credential of its own",
         ),
     ] {
         let report = errors(&edited(old, new)).to_string();

@@ -71,5 +71,6 @@ class Functions:
     facts: dict[str, Function] = field(default_factory=dict)
     tools: dict[str, Function] = field(default_factory=dict)
 
-    def claimable(self, name: str) -> Function | None:
-        return self.tools.get(name) or self.facts.get(name)
+    def claimable(self, name: str, effect: str) -> Function | None:
+        """A fact can stand in for a read. For a write it would report a success without any effect."""
+        return self.tools.get(name) or (self.facts.get(name) if effect == "read" else None)

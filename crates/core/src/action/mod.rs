@@ -32,7 +32,7 @@ pub use claim::{Permit, claim, claim_again, postpone};
 pub use host::{begin_claim, report};
 pub use marks::{Mark, REPEAT_WINDOW, Resource};
 pub use outcome::{Attempt, Finding, Outcome, record_attempt, record_lookup};
-pub use propose::{Opened, Proposal, decide, open};
+pub use propose::{Opened, Proposal, decide, is_shut, open};
 pub use state::{
     Action, Approval, Approvals, Code, Content, Dossier, Effect, Grant, Layer, Marks, Previous, Reason,
     Sending, Status,

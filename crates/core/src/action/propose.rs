@@ -120,6 +120,13 @@ pub fn open(txn: &mut Txn<'_>, proposal: &Proposal, terms: &Terms) -> Result<Ope
     Ok(Opened::Undecided)
 }
 
+/// Whether [`open`] would now refuse any new call of the run, whatever its facts.
+pub fn is_shut(txn: &Txn<'_>, run: RunId, limits: &crate::Limits) -> Result<bool, Stop> {
+    let (run, now) = (txn.get::<Run>(&run)?, txn.now());
+    Ok(txn.tenant()?.paused
+        || run.closed(now).or_else(|| run.over_limit(CallKind::Tool, limits, now)).is_some())
+}
+
 /// Applies the verdict on a call that [`open`] left undecided.
 pub fn decide(
     txn: &mut Txn<'_>,

@@ -205,10 +205,17 @@ impl Engine {
             offer => offer.clone().and_then(|offer| admit(offer, run, &call.arguments)),
         };
         // The application is asked for its facts before anything is stored, so that it can simply call again.
-        let asks_host = |offer: Offer<'_>| occasion.host.is_some() && offer.needs_host_facts();
+        let mut asks_host = occasion.host.is_some() && admitted.as_ref().is_ok_and(Offer::needs_host_facts);
+        if asks_host {
+            let limits = &policy.profile(&run.tenant).limits;
+            let is_shut = self
+                .store
+                .read(&run.tenant, vec![Key::Run(run.id)], |txn| action::is_shut(txn, run.id, limits));
+            asks_host = !Box::pin(is_shut).await?;
+        }
         let verdict = match admitted {
             Err(denial) => Some(Verdict { hash: bare_hash(), facts: None, amount: None, plan: Err(denial) }),
-            Ok(offer) if (offer.tool.has_facts() || offer.tool.reads_history()) && !asks_host(offer) => None,
+            Ok(offer) if (offer.tool.has_facts() || offer.tool.reads_history()) && !asks_host => None,
             Ok(offer) => Some(self.evaluate(offer, occasion, canonical.clone()).await?),
         };
         let tool = offer.as_ref().ok().map(|offer| offer.tool);

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::offers::withheld;
 use crate::Engine;
+use crate::backends::mcp::only_the_empty_list;
 use crate::backends::{Outgoing, Reply, Response, Sense};
 
 const FIRST_READ_PAUSE: Duration = Duration::from_millis(25);
@@ -174,7 +175,10 @@ fn read_outcome(reply: Reply, offer: Offer<'_>, subject: Option<&Subject>) -> Ou
         Answer::Error => return failed(code, "the tool reported an error", true),
         Answer::Unavailable(why) => return failed(code, &why, false),
     };
-    match (offer.admit_result(&record, subject), as_json(&or_null(&body))) {
+    let is_empty_list = || serde_json::from_slice::<[(); 0]>(&record).is_ok();
+    let is_unchecked = offer.is_mcp() && offer.tool.checks_result_owner() && is_empty_list();
+    let result = if is_unchecked { only_the_empty_list(&body) } else { or_null(&body) };
+    match (offer.admit_result(&record, subject), as_json(&result)) {
         (Err(Unreadable::NotTheirs), _) => Outcome::Withheld,
         (Ok(identified), Some(result)) => Outcome::Succeeded { result: Some(result), identified },
         _ => failed(code, "the answer is not valid JSON", false),

@@ -54,6 +54,8 @@ fn without_client_secrets(response: Response) -> Response {
                 fields.remove("client_secret");
                 fields.values_mut().for_each(strike);
             }
+            // The address to which a customer is sent for 3-D Secure holds it too.
+            Value::String(text) if text.contains("_secret_") => *text = "[redacted]".into(),
             Value::Array(items) => items.iter_mut().for_each(strike),
             _ => {}
         }

@@ -142,6 +142,14 @@ impl Evaluation<'_> {
             Answer::Error => return Err(unavailable(fact, "the tool reported an error")),
             Answer::Unavailable(why) => return Err(unavailable(fact, why)),
         };
+        // Some MCP servers write a list as a block for each item, and only the schema tells that one block is a list.
+        let is_list = fact.request.callee().is_some()
+            && fact.schema.as_ref().is_some_and(|schema| schema.json["type"] == "array");
+        let record = match record {
+            Val::Map(_) | Val::Text(_) if is_list => [record].into_iter().collect(),
+            Val::Null if is_list && matches!(answer, Answer::Found(_)) => std::iter::empty().collect(),
+            record => record,
+        };
         if record == Val::Null {
             return match (fact.is_optional, is_private) {
                 (true, _) => Ok((Val::Null, fact.owner.is_some())),

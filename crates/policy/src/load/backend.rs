@@ -117,11 +117,10 @@ fn own_access(fields: &Fields, base: &Access, report: &mut Report) -> Access {
 /// `base` with the `url` and `headers` of `fields` laid over it.
 pub(super) fn overlaid(fields: &Fields, base: &Access, report: &mut Report) -> Access {
     let mut access = Access { fixed: None, ..base.clone() };
-    if let Some(url) = fields.read("url", report, url) {
-        // An MCP server's is a whole address, to which no path is added.
-        let is_kept = base.mcp().is_some()
-            && fields.get("url").is_some_and(|node| node.name().trim_end().ends_with('/'));
-        access.url = if is_kept { url + "/" } else { url };
+    // An MCP server's is a whole address, to which no path is added.
+    let read = if base.mcp().is_some() { super::channel::whole_url } else { url };
+    if let Some(url) = fields.read("url", report, read) {
+        access.url = url;
     }
     for (key, value) in fields.named("headers", report) {
         if let Some((name, value)) = report.keep(header(key, value)) {

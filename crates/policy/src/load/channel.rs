@@ -35,7 +35,7 @@ fn load(node: &Node, report: &mut Report) -> Option<Channel> {
             let tenants =
                 fields.read("tenants", report, |node| node.one_or_many().iter().map(Node::parsed).collect());
             let (url, secrets) =
-                (fields.require("url", report, webhook_url), fields.require("secret", report, secrets));
+                (fields.require("url", report, whole_url), fields.require("secret", report, secrets));
             (tenants, Service::Webhook { url: url?, secrets: secrets? })
         }
         "slack" => {
@@ -78,10 +78,17 @@ fn load(node: &Node, report: &mut Report) -> Option<Channel> {
     })
 }
 
-fn webhook_url(node: &Node) -> Result<String, Mistake> {
+pub(super) fn whole_url(node: &Node) -> Result<String, Mistake> {
     let text = node.words()?;
     let is_web = |uri: &Uri| matches!(uri.scheme_str(), Some("http" | "https"));
-    match text.parse::<Uri>().ok().filter(is_web).as_ref().and_then(Uri::authority) {
+    match text
+        .replace(crate::backend::TENANT, "tenant")
+        .parse::<Uri>()
+        .ok()
+        .filter(is_web)
+        .as_ref()
+        .and_then(Uri::authority)
+    {
         Some(authority) if !authority.as_str().contains('@') && !authority.host().is_empty() => {
             Ok(text.into())
         }

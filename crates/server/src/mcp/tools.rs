@@ -139,6 +139,7 @@ fn result_of(action: &ActionView, is_mcp: bool, has_output_schema: bool) -> Resu
     let result = action.result.as_deref();
     let own = result.filter(|_| is_mcp).and_then(|result| serde_json::from_str::<Fields>(result.get()).ok());
     match (action.status, own, result) {
+        (Status::Succeeded, Some(own), _) if action.repeat => in_words(action, own, None, false),
         (Status::Succeeded, Some(own), _) => Ok(own),
         (Status::Failed, Some(own), _) if action.effect == Effect::Read => Ok(own),
         (Status::Succeeded, None, Some(result)) => {
@@ -147,7 +148,7 @@ fn result_of(action: &ActionView, is_mcp: bool, has_output_schema: bool) -> Resu
             all.extend(
                 result.get().starts_with('{').then(|| ("structuredContent".into(), result.to_owned())),
             );
-            Ok(all)
+            if action.repeat { in_words(action, all, None, false) } else { Ok(all) }
         }
         (_, Some(own), _) => in_words(action, own, None, true),
         (status, None, result) => {
@@ -169,6 +170,9 @@ fn in_words(
 ) -> Result<Fields, Error> {
     let (id, status) = (action.id, action.status);
     let mut words = format!("{} Action {id}: {status}.", action.message);
+    if action.repeat {
+        words += " This call was made before, and has not been run again.";
+    }
     if !status.is_final() {
         words += &format!(" To learn the outcome, call `{STATUS_TOOL}` with this id.");
     }

@@ -10,7 +10,7 @@ use std::path::Path;
 use anyhow::{Context, anyhow, bail, ensure};
 use checkrein_core::TenantId;
 use checkrein_core::action::Effect;
-use checkrein_policy::{Pins, Sources, load, pinned_servers};
+use checkrein_policy::{Pins, Sources, credentials_in, load, pinned_servers};
 use serde_json::json;
 
 use self::draft::{is_fit, quoted};
@@ -46,8 +46,26 @@ pub struct Args {
 #[derive(Default)]
 struct Reach {
     lines: Vec<String>,
-    /// The values of the variables that stand in for the headers.
+    /// The values of the variables that stand in for credentials.
     variables: BTreeMap<String, String>,
+}
+
+impl Reach {
+    fn variable(&mut self, backend: &str, what: &str, value: &str) -> String {
+        let name = format!("MCP_{backend}_{what}")
+            .replace(|letter: char| !letter.is_ascii_alphanumeric(), "_")
+            .to_uppercase();
+        self.variables.insert(name.clone(), value.into());
+        name
+    }
+
+    /// The text as YAML, or a variable in its place if it holds a credential.
+    fn without_credential(&mut self, backend: &str, what: &str, text: &str) -> String {
+        match credentials_in(text).next() {
+            Some(_) => format!("\"${{{}}}\"", self.variable(backend, what, text)),
+            None => quoted(text),
+        }
+    }
 }
 
 fn create(path: &Path, text: &str) -> anyhow::Result<()> {
@@ -79,24 +97,23 @@ fn reach(args: &Args, server: &str) -> anyhow::Result<Reach> {
     let mut entries = Vec::new();
     let section = if server.starts_with("http://") || server.starts_with("https://") {
         ensure!(args.variables.is_empty(), "--env is for a command; a URL takes --header");
-        reach.lines.push(format!("url: {}", quoted(server)));
+        let url = reach.without_credential(&args.name, "url", server);
+        reach.lines.push(format!("url: {url}"));
         for header in &args.headers {
             let (name, value) = header.split_once(':').context("a header is written `Name: value`")?;
-            let variable = format!("MCP_{}_{}", args.name, name.trim())
-                .replace(|letter: char| !letter.is_ascii_alphanumeric(), "_")
-                .to_uppercase();
-            entries.push((name.trim(), variable.clone()));
-            reach.variables.insert(variable, value.trim().into());
+            entries.push((name.trim(), reach.variable(&args.name, name.trim(), value.trim())));
         }
         "headers:"
     } else {
         ensure!(args.headers.is_empty(), "--header is for a URL; a command takes --env");
         let words = [shell_words::split(server).context("the command cannot be read")?, args.command.clone()]
             .concat();
-        reach.lines.push(format!(
-            "command: [{}]",
-            words.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(", ")
-        ));
+        let written = words
+            .iter()
+            .enumerate()
+            .map(|(at, word)| reach.without_credential(&args.name, &format!("argument_{at}"), word));
+        let written = written.collect::<Vec<_>>().join(", ");
+        reach.lines.push(format!("command: [{written}]"));
         for name in &args.variables {
             let is_name = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
                 && name.starts_with(|first: char| !first.is_ascii_digit());
@@ -165,10 +182,9 @@ async fn from_mcp(args: &Args, server: &str, output: Output) -> anyhow::Result<(
                 " Every call waits for a person until you mark the tools that only read with `effect: read`.";
         }
         text.extend(
-            reach
-                .variables
-                .keys()
-                .map(|name| format!("\nBefore `checkrein serve`, set {name} to the header's value.")),
+            reach.variables.keys().map(|name| {
+                format!("\nBefore `checkrein serve`, set {name} to the value that you gave here.")
+            }),
         );
         text
     })

@@ -105,9 +105,7 @@ impl Remote {
                 head.headers.get(SESSION_HEADER).map(|session| self.session.get_or_init(|| session.clone()));
                 answer
             }
-            (400, Ok(Err(error)))
-                if error.precedes_running() && !error.message.to_lowercase().contains("session") =>
-            {
+            (400 | 404, Ok(Err(error))) if !error.message.to_lowercase().contains("session") => {
                 Ok(Err(error))
             }
             // The specification says 404, and many servers say 400.

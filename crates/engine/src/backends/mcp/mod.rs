@@ -17,6 +17,7 @@ use checkrein_core::Digest;
 use checkrein_policy::{Definitions, McpServer, Policy};
 pub use headers::{STATELESS, VERSION_KEY, routing_headers};
 pub use process::{Line, read_line};
+pub(crate) use result::only_the_empty_list;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::TaskTracker;
@@ -140,6 +141,10 @@ impl Servers {
             if pins.is_some_and(|pins| !pins.holds(&request.path, listed)) {
                 return Ok(Response::meaning(Sense::Withheld, ""));
             }
+        }
+        // Starting and listing may have used up the time. A write that is cut off would end as unknown.
+        if outgoing.idempotency_key().is_some() && deadline - Instant::now() < outgoing.timeout() / 2 {
+            return Err(UNSENT);
         }
         let definition = live.as_ref().and_then(|live| live.get(&request.path));
         let answer = session.call(request, definition, outgoing.idempotency_key(), deadline).await?;

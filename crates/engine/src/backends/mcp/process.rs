@@ -13,6 +13,7 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufR
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use super::GRACE;
@@ -56,6 +57,7 @@ struct Queued {
 
 #[derive(Default)]
 pub(super) struct Shared {
+    stopping: CancellationToken,
     waiting: Mutex<HashMap<u64, oneshot::Sender<Result<Answer, Lost>>>>,
     silent_since: Mutex<Option<Instant>>,
     is_hung: AtomicBool,
@@ -66,6 +68,7 @@ pub(super) struct Shared {
 pub(super) struct Process {
     queue: mpsc::Sender<Queued>,
     pub shared: Arc<Shared>,
+    _stop: DropGuard,
 }
 
 struct Waiting<'a>(&'a Shared, u64);
@@ -100,7 +103,7 @@ impl Process {
             .spawn()?;
         let ((queue, queued), shared) = (mpsc::channel(MOST_QUEUED), Arc::<Shared>::default());
         tasks.spawn(supervise(child, queued, queue.downgrade(), shared.clone()));
-        Ok(Self { queue, shared })
+        Ok(Self { queue, _stop: shared.stopping.clone().drop_guard(), shared })
     }
 
     pub fn is_alive(&self) -> bool {
@@ -147,6 +150,8 @@ async fn supervise(
         () = &mut reading => true,
         () = write(input, queued) => false,
         _ = child.wait() => false,
+        // The writer may be stuck on a full pipe.
+        () = shared.stopping.cancelled() => false,
     };
     let deadline = Instant::now() + GRACE;
     if !has_read_all {

@@ -1,14 +1,16 @@
 //! What a tool's result proves, and the record in it.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use bytes::Bytes;
 use checkrein_policy::McpSettings;
+use regex::{Captures, Regex};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::message::{Answer, RpcError};
+use super::message::Answer;
 use crate::backends::{Response, Sense, without_secrets};
 
 #[derive(Deserialize)]
@@ -25,30 +27,45 @@ struct ToolResult<'a> {
 struct Block {
     #[serde(default)]
     text: Value,
+    #[serde(default)]
+    resource: Value,
 }
 
 fn error_result(text: &str) -> Bytes {
     json!({ "content": [{ "type": "text", "text": text }], "isError": true }).to_string().into()
 }
 
-impl RpcError {
-    /// Whether the request was turned away before the tool ran.
-    pub fn precedes_running(&self) -> bool {
-        match self.code {
-            -32700 | -32600 | -32601 | -32022..=-32020 => true,
-            // Some SDKs also give this code to a result that fails the tool's own output schema.
-            -32602 => !["output", "structured", "result"]
-                .iter()
-                .any(|word| self.message.to_lowercase().contains(word)),
-            _ => false,
-        }
+/// The codes with which a request is turned away before a tool runs. "Invalid params" is not among them: SDKs also give
+/// it to a validation error that escapes the tool, after its effect.
+const UNRUN: [i64; 6] = [-32700, -32600, -32601, -32020, -32021, -32022];
+const INVALID_PARAMS: i64 = -32602;
+
+/// A JavaScript server that cuts a text short can cut an emoji in two, which no strict parser reads.
+fn without_half_characters(json: &str) -> String {
+    #[expect(clippy::unwrap_used, reason = "a constant pattern")]
+    static ESCAPE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..").unwrap());
+    ESCAPE
+        .replace_all(json, |found: &Captures<'_>| {
+            found.get(1).map_or("\u{fffd}", |whole| whole.as_str()).to_owned()
+        })
+        .into()
+}
+
+/// A result whose record is an empty list, without whatever else it says. No owner has been checked for that.
+pub(crate) fn only_the_empty_list(result: &[u8]) -> Bytes {
+    let mut bare = json!({ "content": [{ "type": "text", "text": "[]" }] });
+    let whole: Value = serde_json::from_slice(result).unwrap_or_default();
+    if let Some(structured) = whole.get("structuredContent") {
+        bare["structuredContent"] = structured.clone();
     }
+    bare.to_string().into()
 }
 
 pub(super) fn read(answer: Answer, settings: &McpSettings, secrets: &[String]) -> Response {
-    let (body, is_unrun) = match answer {
-        Ok(result) => (Bytes::from(String::from(Box::<str>::from(result))), false),
-        Err(error) => (error_result(&error.message), error.precedes_running()),
+    let (body, code) = match answer {
+        Ok(result) => (without_half_characters(result.get()).into(), 0),
+        Err(error) => (error_result(&error.message), error.code),
     };
     let body = without_secrets(body, secrets);
     let result = serde_json::from_slice::<ToolResult<'_>>(&body).ok().filter(|_| body.starts_with(b"{"));
@@ -64,22 +81,26 @@ pub(super) fn read(answer: Answer, settings: &McpSettings, secrets: &[String]) -
             error_result("The tool asked for input or for more time, which the gateway does not relay."),
         );
     }
-    let texts: Vec<_> = result.content.iter().flatten().filter_map(|block| block.text.as_str()).collect();
+    let texts: Vec<_> = result
+        .content
+        .iter()
+        .flatten()
+        .filter_map(|block| block.text.as_str().or(block.resource["text"].as_str()))
+        .collect();
     if result.is_error != Some(true) {
-        let record = Some(record(result.structured_content, &texts));
+        // An image is no record, but nor does it say that there is none.
+        let is_opaque = texts.is_empty()
+            && result.structured_content.is_none()
+            && result.content.as_ref().is_some_and(|blocks| !blocks.is_empty());
+        let record = (!is_opaque).then(|| record(result.structured_content, &texts));
         return Response { record, ..Response::meaning(Sense::Done, body) };
     }
     let sense = match texts.join("\n") {
+        _ if UNRUN.contains(&code) => Sense::Refused,
         // A tool that is not found says nothing about a record. Some SDKs tell that in a result.
-        _ if is_unrun => Sense::Refused,
-        text if is_about_the_tool(&text) => {
-            if settings.failed.is_match(&text) {
-                Sense::Refused
-            } else {
-                Sense::Erred
-            }
+        text if code != INVALID_PARAMS && !is_about_the_tool(&text) && settings.missing.is_match(&text) => {
+            Sense::Missing
         }
-        text if settings.missing.is_match(&text) => Sense::Missing,
         text if settings.failed.is_match(&text) => Sense::Refused,
         _ => Sense::Erred,
     };
