@@ -117,7 +117,10 @@ def test_a_result_comes_through_the_door_whole(acme, upstream):
         door = Door(acme.run(), revision)
         assert whole(door.call("search")) == result
         assert whole(door.call("add_note", text="Hello")) == result
-        assert whole(door.call("add_note", text="Hello")) == result
+        again = whole(door.call("add_note", text="Hello"))
+        assert "not been run again" in again["content"].pop()["text"]
+        assert again["_meta"].pop(ACTION_KEY)["status"] == "succeeded"
+        assert again == result
     assert len(upstream.seen("add_note")) == 2
 
 
