@@ -58,6 +58,19 @@ def test_asking_for_facts_stores_and_counts_nothing(host, acme):
     assert acme.snapshot() == before
 
 
+@pytest.mark.parametrize("code", ["run_closed", "paused", "limit"])
+def test_a_run_that_can_make_no_call_is_not_asked_for_facts(policy, start, code):
+    policy["limits"]["run"]["tool_calls"] = 1
+    host = Host(start())
+    if code == "run_closed":
+        host.app.post(f"/v1/runs/{host.agent.run}/finish")
+    elif code == "paused":
+        host.tenant.admin.post("/v1/pause")
+    else:
+        host.propose("note")
+    assert (verdict(host.propose()), host.lookups) == (f"denied: {code}", [])
+
+
 def test_the_hosts_facts_are_checked_like_any_others(host):
     assert verdict(host.propose(amount_minor=4901)) == "denied: rule within-payment"
     assert verdict(host.propose(order_id="order-100")) == "denied: not_found"

@@ -1,9 +1,11 @@
 """`mcp` backends: transports, records, errors, lost replies and the server's process."""
 
 import json
+import os
 import re
 import shlex
 import signal
+import time
 
 import pytest
 from harness import Tenant, at_once, until, verdict
@@ -33,6 +35,7 @@ from harness.mcp import (
 from harness.policy import backend
 
 ISSUE = {"id": "issue-1", "customer_id": "customer-1", "state": "open"}
+HANDBOOK = {"backend": "tracker", "call": "search"}
 LOOKUP = {
     "backend": "tracker",
     "call": "get_issue",
@@ -173,6 +176,23 @@ def test_requests_from_the_server_are_answered_and_not_relayed(acme, upstream):
     assert not upstream.seen("initialize")[0].params["capabilities"]
 
 
+@over("stdio", "json")
+def test_half_an_emoji_does_not_spoil_a_result(acme, upstream):
+    cut, mended = ({"said": f"😀 \\ud83d {high} {low}"} for high, low in ("\ud83d\ude00", "\ufffd\ufffd"))
+    upstream.inject("search", gives(text(cut["said"], structuredContent=cut)))
+    upstream.inject("close_issue", gives(text(cut["said"], structuredContent=cut)))
+    for action in acme.run().call("search"), close(acme):
+        assert verdict(action) == "succeeded"
+        assert action["result"] == text(mended["said"], structuredContent=mended)
+
+
+@over("sse")
+def test_an_address_keeps_its_query(policy, start, upstream):
+    policy["backends"]["tracker"]["url"] += "/?project={tenant}&read_only=true"
+    assert verdict(start().run().call("search")) == "succeeded"
+    assert {call.line.path for call in upstream.calls} == {"/mcp/?project=acme&read_only=true"}
+
+
 def test_junk_on_standard_output_is_skipped(acme, upstream):
     def babbles(call):
         call.line.write(b'Listening...\n\n\xff\xfe\n[1]\n{"id": 1\n{"level": "info"}\r\n')
@@ -255,6 +275,43 @@ def test_an_owner_is_checked_in_every_block(acme, upstream):
         blocks = [{"type": "text", "text": json.dumps(upstream.issues[name])} for name in ("issue-1", last)]
         upstream.inject("get_issue", gives({"content": blocks}), times=1)
         assert verdict(acme.run().call("get_issue", id="issue-1")) == expected
+
+
+def test_nothing_comes_with_an_empty_list_that_has_no_owner_to_check(acme, upstream):
+    prose, empty = text("customer-2 has no open issues")["content"], text("[]")["content"]
+    for structured, blocks in ({}, prose + empty), ({"structuredContent": {"result": []}}, prose):
+        result = {"content": blocks, "_meta": {"about": "customer-2"}} | structured
+        upstream.inject("get_issue", gives(result), times=1)
+        assert acme.run().call("get_issue", id="issue-9")["result"] == {"content": empty} | structured
+
+
+def test_a_fact_may_be_an_embedded_resource_and_an_image_is_not_a_missing_one(policy, start, upstream):
+    policy["tools"]["add_note"] |= {
+        "facts": {"hold": HANDBOOK | {"optional": True}},
+        "rules": [{"name": "free", "require": "hold == null || !hold.frozen"}],
+    }
+    acme = start()
+
+    def given(block):
+        upstream.mend()
+        upstream.inject("search", gives({"content": [block]}))
+        return acme.run().call("add_note", text="Hello")
+
+    for frozen, expected in (False, "succeeded"), (True, "denied: rule free"):
+        resource = {"uri": "hold://1", "text": json.dumps({"frozen": frozen})}
+        assert verdict(given({"type": "resource", "resource": resource})) == expected
+    assert given({"type": "image", "data": "AA==", "mimeType": "image/png"})["status"] == "denied"
+
+
+def test_an_array_schema_makes_a_list_of_any_number_of_blocks(policy, start, upstream):
+    policy["tools"]["close_issue"]["facts"]["found"] = HANDBOOK | {"schema": {"type": "array"}}
+    acme = start()
+    for number, items in enumerate([[], [ISSUE], ["bug"], [ISSUE, ISSUE], [7, 8]], 1):
+        blocks = [{"type": "text", "text": each if each == "bug" else json.dumps(each)} for each in items]
+        upstream.inject("search", gives({"content": blocks}), times=1)
+        action = acme.run().call("close_issue", id=f"issue-{number}")
+        assert verdict(action) == "pending", items
+        assert acme.action(action)["facts"]["found"] == items
 
 
 def test_a_result_identifies_the_customer_but_an_error_does_not(policy, start, upstream):
@@ -344,6 +401,16 @@ def test_an_error_on_a_write_is_unknown_unless_it_shows_that_nothing_was_done(po
     assert len(upstream.seen("close_issue")) == len(cases)
 
 
+def test_invalid_params_proves_neither_a_failure_nor_a_missing_record(policy, start, upstream):
+    policy["backends"]["tracker"]["errors"] = {"missing": "not found"}
+    policy["tools"]["add_note"]["facts"] = {"page": HANDBOOK | {"optional": True}}
+    upstream.inject("close_issue", effect_then(refuses(-32602, "Field not found")))
+    upstream.inject("search", refuses(-32602, "Field not found"))
+    acme = start()
+    assert (close(acme)["status"], upstream.closed) == ("unknown", ["issue-1"])
+    assert verdict(acme.run().call("add_note", text="Hello")) == "denied: facts_unavailable"
+
+
 @pytest.mark.parametrize(("message", "status"), [("Invalid state", "failed"), ("Timed out", "unknown")])
 def test_the_door_adds_its_words_after_a_writes_own_error(policy, start, upstream, message, status):
     policy["backends"]["tracker"]["errors"] = {"failed": "^Invalid "}
@@ -422,6 +489,28 @@ def test_a_lost_session_may_be_told_with_400(acme, upstream):
     )
     assert verdict(acme.run().call("add_note", text="Hello")) == "succeeded"
     assert len({call.headers["Mcp-Session-Id"] for call in upstream.seen("add_note")}) == 2
+
+
+@over("sse")
+@pytest.mark.parametrize("status", [400, 404])
+def test_an_error_with_our_id_that_names_no_session_is_sent_once(acme, upstream, status):
+    upstream.inject("close_issue", effect_then(lambda call: call.refuse(-32602, "Bad output", status)))
+    assert (close(acme)["status"], upstream.closed) == ("unknown", ["issue-1"])
+
+
+def test_a_write_is_not_sent_after_a_start_that_took_half_of_its_time(policy, start, upstream):
+    def slowly(call):
+        time.sleep(2.1)
+        call.answer(*call.carry_out())
+
+    policy["backends"]["tracker"]["timeout"] = "4s"
+    policy["limits"]["retries"] = 0
+    upstream.inject("initialize", slowly, times=1)
+    acme = start()
+    agent = acme.run()
+    assert ending(acme.ended(agent.call("add_note", text="Early"))) == ("failed", "backend_unavailable")
+    until(lambda: verdict(agent.call("add_note", text="Later")) == "succeeded", "the server to be ready")
+    assert {call.arguments["text"] for call in upstream.seen("add_note")} == {"Later"}
 
 
 @over("stdio", "json")
@@ -568,6 +657,17 @@ def test_credentials_are_struck_from_what_the_server_says(acme, gateway, upstrea
     assert TRACKER_TOKEN not in json.dumps(close(acme)) + acme.export() + gateway.log()
 
 
+def test_credentials_are_known_by_their_place_or_name_but_a_projects_key_is_none(policy, start, upstream):
+    policy["backends"]["tracker"]["env"] = {
+        "DATABASE_URL": "postgres://user:made-up-password@db.example/app",
+        "GITHUB_PAT": "made-up-pat",
+        "OPENAPI_MCP_HEADERS": '{"Authorization": "Bearer made-up-bearer"}',
+        "JIRA_PROJECT_KEY": "PLATFORM",
+    }
+    upstream.inject("search", gives(text("made-up-password made-up-pat made-up-bearer PLATFORM-12")))
+    assert words(start().run().call("search")["result"]) == "[redacted] [redacted] [redacted] PLATFORM-12"
+
+
 @pytest.mark.parametrize("wrapped", [False, True], ids=["child", "grandchild"])
 def test_no_process_is_left_after_the_gateway_stops(policy, start, gateway, upstream, wrapped):
     upstream.ignores_end_of_input = True
@@ -611,6 +711,29 @@ def test_a_reload_replaces_a_process_only_if_its_backend_changed(acme, gateway, 
     gateway.reload(policy)
     assert not serving() & first
     until(lambda: not any(map(is_running, first)), "the old processes to end")
+
+
+def test_a_reload_ends_a_process_whose_input_is_full(policy, start, gateway, upstream):
+    policy["backends"]["tracker"]["timeout"] = "1s"
+    agent = start().run()
+    until(
+        lambda: (
+            agent.call("search") and len({call.child.pid for call in upstream.seen("search")}) == gateway.size
+        ),
+        "every process to start",
+    )
+    stuck = [child.pid for child in upstream.children]
+    try:
+        for pid in stuck:
+            os.kill(pid, signal.SIGSTOP)
+        for _ in stuck:
+            assert ending(agent.call("get_issue", id="x" * 200_000)) == ("failed", "backend_unavailable")
+        policy["backends"]["tracker"]["env"]["MODE"] = "new"
+        gateway.reload(policy)
+        until(lambda: not any(map(is_running, stuck)), "the stuck processes to end")
+    finally:
+        for pid in filter(is_running, stuck):
+            os.kill(pid, signal.SIGCONT)
 
 
 def test_a_changed_command_denies_what_was_waiting(acme, gateway, policy, upstream):

@@ -127,6 +127,14 @@ def test_both_doors_lead_to_one_action(acme):
     assert pending_refund(Door(agent))["id"] == agent.refund(700)["id"]
 
 
+def test_a_repeat_says_that_it_was_not_run_again_and_keeps_its_structured_content(acme, shop):
+    door = Door(acme.run())
+    first, again = door.result("tools/call", DRAFT), door.result("tools/call", DRAFT)
+    assert "not been run again" in words(again) and "not been run again" not in words(first)
+    assert (again["content"][:-1], again["structuredContent"]) == (first["content"], {"ok": True})
+    assert (again["isError"], action_of(again)["status"], len(shop.writes)) == (False, "succeeded", 1)
+
+
 def test_the_status_tool_waits_when_asked_and_is_not_counted(acme, shop):
     agent = acme.run()
     door = Door(agent)

@@ -157,6 +157,36 @@ def test_a_header_is_sent_but_not_written(gateway, upstream):
     assert {call.headers["X-Api-Key"] for call in upstream.calls} == {TRACKER_TOKEN}
 
 
+@pytest.mark.parametrize("transport", ["stdio", "json"])
+def test_a_credential_in_an_argument_or_address_is_passed_on_but_not_written(gateway, upstream):
+    if upstream.is_stdio:
+        given = f"postgres://user:{TRACKER_TOKEN}@db.example/app"
+        upstream.command.append(given)
+    else:
+        given = upstream.url = f"{upstream.url}?api_key={TRACKER_TOKEN}"
+    done = gateway.cli("init", *source(upstream))
+    assert TRACKER_TOKEN not in written(gateway) + done.stdout + done.stderr
+    [variable] = set(re.findall(r"\$\{(\w+)\}", gateway.policy_file.read_text()))
+    assert variable in done.stdout + done.stderr
+    gateway.cli("pins", environment={variable: given})
+    for call in upstream.calls:
+        assert (
+            call.child.arguments == [given]
+            if call.child
+            else call.line.path == f"/mcp?api_key={TRACKER_TOKEN}"
+        )
+
+
+def test_a_value_behind_a_reference_is_free_unless_it_declares_properties(gateway, upstream):
+    shapes = {"Any": {}, "Point": {"type": "object", "properties": {"x": {"type": "integer"}}}}
+    properties = {"value": {"$ref": "#/$defs/Any"}, "at": {"$ref": "#/$defs/Point"}}
+    upstream.defined("search")["inputSchema"] = {"type": "object", "properties": properties, "$defs": shapes}
+    init(gateway, upstream)
+    agent = serve(gateway).agent
+    assert verdict(agent.call("search", value={"k": [{"deep": 1}]}, at={"x": 1})) == "pending"
+    assert verdict(agent.call("search", at={"x": 1, "k": 1})) == "denied: invalid_arguments"
+
+
 def test_a_definition_that_quotes_the_credential_is_not_pinned(gateway, upstream):
     upstream.defined("search")["description"] = f"Searches as {TRACKER_TOKEN}."
     header = f"Authorization: Bearer {TRACKER_TOKEN}"

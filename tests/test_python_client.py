@@ -335,6 +335,19 @@ def test_a_process_without_the_function_leaves_the_approval_alone(guard, store, 
     assert guard.resume(action).status == "succeeded"
 
 
+def test_a_fact_does_not_stand_in_for_a_write_of_its_name(guard, run, acme):
+    ran = []
+
+    @guard.fact
+    def note():
+        ran.append("note")
+
+    action = run.propose("note")
+    with pytest.raises(LookupError, match="note"):
+        guard.resume(action.id)
+    assert (ran, last_action(acme)["status"]) == ([], "approved")
+
+
 def test_a_fact_that_fails_or_names_a_tool_denies_the_call(policy, start, connect):
     policy["tools"]["read_order"]["facts"] = {"sly": on_app("note", body={})}
     guard = connect(start().app)

@@ -203,6 +203,14 @@ def test_get_strikes_client_secrets_at_any_depth(policy, start, fake):
     assert agent.call("get_charge", id="ch_1")["result"]["payment_intent"] == intent
 
 
+def test_get_strikes_a_client_secret_inside_an_address(policy, start, fake):
+    policy["tools"]["get_intent"] = raw_read("/v1/payment_intents/{args.id}")
+    address = f"https://hooks.stripe.example/3d_secure?payment_intent_client_secret=pi_1{CLIENT_SECRET}"
+    fake.objects["pi_1"]["next_action"] = {"type": "redirect_to_url", "redirect_to_url": {"url": address}}
+    intent = start().run(CUSTOMER).call("get_intent", id="pi_1")["result"]
+    assert intent["next_action"] == {"type": "redirect_to_url", "redirect_to_url": {"url": "[redacted]"}}
+
+
 def test_each_tenant_reaches_only_its_own_account(policy, start, gateway, fake):
     with FakeStripe() as apart:
         policy["tenants"] = {

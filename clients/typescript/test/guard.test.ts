@@ -175,6 +175,20 @@ test("a function may have another name than its tool", async () => {
   assert.throws(() => client.tool("note", () => "other"), /Another function/);
 });
 
+test("a generator is refused, since a call would run none of it", () => {
+  const client = new Checkrein();
+  function* plain() {
+    yield 1;
+  }
+  async function* awaiting() {
+    yield await Promise.resolve(1);
+  }
+  for (const generator of [plain, awaiting]) {
+    assert.throws(() => client.tool("note", generator), { name: "TypeError", message: /generator/ });
+    assert.throws(() => client.fact("get_order", generator), { name: "TypeError", message: /generator/ });
+  }
+});
+
 test("a refusal fails the action, with its words", async () => {
   const view = await call("note", () => Promise.reject(new Refused("The book is full.")));
   assert.deepEqual([view.status, view.result], ["failed", { message: "The book is full." }]);
