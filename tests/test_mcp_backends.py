@@ -306,7 +306,7 @@ def test_a_fact_may_be_an_embedded_resource_and_an_image_is_not_a_missing_one(po
 def test_an_array_schema_makes_a_list_of_any_number_of_blocks(policy, start, upstream):
     policy["tools"]["close_issue"]["facts"]["found"] = HANDBOOK | {"schema": {"type": "array"}}
     acme = start()
-    for number, items in enumerate([[], [ISSUE], ["bug"], [ISSUE, ISSUE], [7, 8]], 1):
+    for number, items in enumerate([[], [ISSUE], ["bug"], [ISSUE, ISSUE], [7, 8], [7]], 1):
         blocks = [{"type": "text", "text": each if each == "bug" else json.dumps(each)} for each in items]
         upstream.inject("search", gives({"content": blocks}), times=1)
         action = acme.run().call("close_issue", id=f"issue-{number}")

@@ -208,7 +208,12 @@ class Host:
         action = yield from self._insist(self.patience, read, action_id)
         # A claim cannot be handed back, so a process without the function must not spend the approval.
         call = (action.raw.get("request") or {}).get("path")
-        if action.hosted and action.status == "approved" and call and not self.functions.claimable(call, action.effect):
+        if (
+            action.hosted
+            and action.status == "approved"
+            and call
+            and not self.functions.claimable(call, action.effect)
+        ):
             raise LookupError(f"no function named {call!r} is registered in this process")
         return (yield from self._advance(action))
 

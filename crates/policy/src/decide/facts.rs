@@ -146,8 +146,9 @@ impl Evaluation<'_> {
         let is_list = fact.request.callee().is_some()
             && fact.schema.as_ref().is_some_and(|schema| schema.json["type"] == "array");
         let record = match record {
-            Val::Map(_) | Val::Text(_) if is_list => [record].into_iter().collect(),
             Val::Null if is_list && matches!(answer, Answer::Found(_)) => std::iter::empty().collect(),
+            Val::Null | Val::List(_) => record,
+            item if is_list => [item].into_iter().collect(),
             record => record,
         };
         if record == Val::Null {

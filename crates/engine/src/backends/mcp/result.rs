@@ -38,6 +38,7 @@ fn error_result(text: &str) -> Bytes {
 /// The codes with which a request is turned away before a tool runs. "Invalid params" is not among them: SDKs also give
 /// it to a validation error that escapes the tool, after its effect.
 const UNRUN: [i64; 6] = [-32700, -32600, -32601, -32020, -32021, -32022];
+const NOT_JSON: Bytes = Bytes::from_static(b"?");
 const INVALID_PARAMS: i64 = -32602;
 
 /// A JavaScript server that cuts a text short can cut an emoji in two, which no strict parser reads.
@@ -92,7 +93,7 @@ pub(super) fn read(answer: Answer, settings: &McpSettings, secrets: &[String]) -
         let is_opaque = texts.is_empty()
             && result.structured_content.is_none()
             && result.content.as_ref().is_some_and(|blocks| !blocks.is_empty());
-        let record = (!is_opaque).then(|| record(result.structured_content, &texts));
+        let record = Some(if is_opaque { NOT_JSON } else { record(result.structured_content, &texts) });
         return Response { record, ..Response::meaning(Sense::Done, body) };
     }
     let sense = match texts.join("\n") {
