@@ -25,7 +25,8 @@ pub(super) fn panel(visit: &Visit, card: &Card) -> Markup {
                 _ if action.dry_run => p { (language.say("This was only a trial. Nothing was or will be sent.")) },
                 (status, _) => {
                     h2 { (language.say(words::status(status))) }
-                    p { (language.say(if action.awaits_claim() { "It is approved, and waits for your application to carry it out." } else { words::outcome(status) })) }
+                    @if action.awaits_claim() { p { (language.say("It is approved, and waits for your application to carry it out.")) } }
+                    @else { p { (language.say(words::outcome(status))) } }
                     @if let (Status::Unknown, Some(approval)) = (status, approval) { (unknown(visit, card, approval)) }
                     @else { a.button href=(HOME) { (language.say("Back to the inbox")) } }
                 }
