@@ -22,8 +22,8 @@ BY_ID = {
     "POST /v1/actions/{id}/approve": ("pending", lambda theirs: {"hash": theirs.hash}),
     "POST /v1/actions/{id}/reject": ("pending", lambda _: {"note": "no"}),
     "POST /v1/actions/{id}/resolve": ("unknown", lambda _: {"outcome": "succeeded"}),
-    "POST /v1/actions/{id}/claim": ("pending", None),
-    "POST /v1/actions/{id}/report": ("unknown", lambda _: {"outcome": "succeeded"}),
+    "POST /v1/actions/{id}/claim": ("approved", None),
+    "POST /v1/actions/{id}/report": ("claimed", lambda _: {"outcome": "succeeded"}),
     "DELETE /v1/keys/{id}": ("key", None),
     "DELETE /v1/members/{user}/roles/{role}": ("user", None),
     "POST /v1/usage/{id}/settle": ("usage", lambda _: {"cost_micros": 1}),
@@ -80,6 +80,9 @@ def missing(name):
 def policy(policy):
     policy["tools"]["acme_tool"] = policy["tools"]["list_mail"]
     policy["tenants"] = {"globex": {"tools": [name for name in policy["tools"] if name != "acme_tool"]}}
+    policy["backends"]["app"] = {"type": "client"}
+    hosted = {"execute": {"backend": "app", "call": "save"}}
+    policy["tools"]["save_in_app"] = policy["tools"]["save_draft"] | hosted
     return policy
 
 
@@ -94,6 +97,9 @@ def theirs(acme, shop, provider):
     acme.needs_person(unknown)
     key = acme.admin.post("/v1/keys", {"user": "acme-member", "roles": ["viewer"]})
     ids = {"run": agent.run, "pending": pending["id"], "unknown": unknown["id"], "key": key["id"]}
+    ids |= {state: agent.call("save_in_app", text=state)["id"] for state in ("approved", "claimed")}
+    acme.app.post(f"/v1/actions/{ids['claimed']}/claim")
+    acme.app.post(f"/v1/actions/{ids['claimed']}/report", {"outcome": "unknown"})
     provider.next(has_usage=False)
     usage = acme.record(agent.ask(), "unresolved")["id"]
     return SimpleNamespace(**ids, usage=usage, user="acme-member", hash=pending["hash"])
