@@ -8,6 +8,7 @@ pub mod activation;
 pub mod audit;
 pub mod caps;
 mod digest;
+pub mod guard;
 mod id;
 pub mod identity;
 pub mod json;

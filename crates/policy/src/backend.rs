@@ -9,6 +9,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use regex::Regex;
 
 use crate::mcp::{McpLink, McpServer, McpSettings};
+use crate::pricing::Pricing;
 use crate::stripe;
 
 pub(crate) const TENANT: &str = "{tenant}";
@@ -43,6 +44,7 @@ pub(crate) enum Wire {
     Stripe,
     Mcp(Arc<McpSettings>),
     Client,
+    Pricing(Arc<Pricing>),
     Mock(Arc<BTreeMap<String, Raw>>),
 }
 
@@ -75,6 +77,8 @@ pub enum Transport {
     Mcp(McpServer),
     /// The application's own functions. The gateway sends nothing.
     Client,
+    /// The gateway itself, which prices and signs quotes.
+    Pricing(Arc<Pricing>),
     /// Answers from the policy file and does nothing.
     Mock(Arc<BTreeMap<String, Raw>>),
 }
@@ -167,6 +171,7 @@ impl Access {
             Wire::Stripe => (stripe::identity(&address), Transport::Stripe(address)),
             Wire::Mcp(settings) => self.mcp_server(name, settings, address, tenant),
             Wire::Client => (Digest::of_parts(&["client", name]), Transport::Client),
+            Wire::Pricing(pricing) => (Digest::of_parts(&["pricing"]), Transport::Pricing(pricing.clone())),
             Wire::Mock(records) => (Digest::of_parts(&["mock", name]), Transport::Mock(records.clone())),
         };
         Arc::new(Endpoint { name: name.clone(), identity, timeout, transport, secrets: self.secrets(tenant) })

@@ -4,6 +4,7 @@
 
 mod backend;
 mod channel;
+mod conversation;
 mod decide;
 mod describe;
 mod exposure;
@@ -14,6 +15,7 @@ mod mcp;
 mod outline;
 mod policy;
 mod prices;
+pub mod pricing;
 mod provider;
 mod request;
 mod schema;
@@ -23,6 +25,7 @@ mod tool;
 
 pub use backend::{Address, Endpoint, Transport, credentials_in};
 pub use channel::{Channel, Chat, Service};
+pub use conversation::Conversation;
 pub use decide::{Answer, Context, Evaluation, PastCall, Unreadable, confirms};
 pub use describe::Format;
 pub use exposure::{Ceiling, Exposure};

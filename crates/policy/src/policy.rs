@@ -12,11 +12,12 @@ use checkrein_dialects::Model;
 
 use crate::backend::{Access, Backend, Endpoint, Tenants};
 use crate::expr::Val;
+use crate::pricing::Pricing;
 use crate::provider::Provider;
 use crate::request::RequestPlan;
 use crate::source::suggest;
 use crate::tool::Tool;
-use crate::{Channel, Issuer};
+use crate::{Channel, Conversation, Issuer};
 
 /// Beyond this many tools, finding the nearest name would cost more than the call.
 const MOST_SUGGESTED: usize = 100;
@@ -31,6 +32,8 @@ pub struct Policy {
     pub proxies: Vec<IpAddr>,
     pub issuers: Vec<Issuer>,
     pub channels: Vec<Channel>,
+    pub pricing: Option<Arc<Pricing>>,
+    pub conversation: Option<Conversation>,
     pub(crate) tools: BTreeMap<Name, Tool>,
     pub(crate) backends: Vec<Backend>,
     pub(crate) providers: Vec<Provider>,

@@ -7,6 +7,7 @@ use checkrein_core::action::Effect;
 use checkrein_core::caps::Allowance;
 use checkrein_core::{Digest, Name, Role, Subject};
 
+use crate::conversation::Figures;
 use crate::expr::{Expr, Template, Val};
 use crate::request::RequestPlan;
 use crate::schema::Schema;
@@ -25,6 +26,11 @@ pub struct Tool {
     pub is_repeatable: bool,
     /// Whether it calls any MCP tool whose definition is pinned.
     pub has_pins: bool,
+    /// The argument that goes through the reply guard.
+    pub reply: Option<Name>,
+    pub(crate) figures: Vec<Figures>,
+    /// One quote serves one call, of whichever tool.
+    pub(crate) requires_quote: bool,
     /// What one call costs, in microdollars.
     pub price: Option<u64>,
     /// `scope: tenant`: any customer may use it.
@@ -165,6 +171,10 @@ impl Tool {
     /// Whether MCP clients expect structured content of each result that is not an error.
     pub fn has_output_schema(&self) -> bool {
         self.pinned.as_ref().is_some_and(|pinned| !pinned["outputSchema"].is_null())
+    }
+
+    pub fn has_figures(&self) -> bool {
+        !self.figures.is_empty()
     }
 
     pub fn has_facts(&self) -> bool {

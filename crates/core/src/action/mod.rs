@@ -35,7 +35,7 @@ pub use outcome::{Attempt, Finding, Outcome, record_attempt, record_lookup};
 pub use propose::{Opened, Proposal, decide, is_shut, open};
 pub use state::{
     Action, Approval, Approvals, Code, Content, Dossier, Effect, Grant, Layer, Marks, Previous, Reason,
-    Sending, Status,
+    Sending, Status, ToldFigure,
 };
 pub use timers::{Step, Work, advance};
 pub use verdict::{Call, Denial, Lookup, Method, Plan, Request, Requirement, Shown, Verdict, Waiver};

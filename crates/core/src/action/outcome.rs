@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::life::Life;
-use super::{Code, Denial, Effect, Layer, Permit, Status};
+use super::{Code, Denial, Effect, Layer, Permit, Status, ToldFigure};
 use crate::audit::{Event, Kind};
 use crate::json::Raw;
 use crate::metering::tool as priced;
@@ -41,6 +41,8 @@ pub struct Attempt {
     pub http_status: Option<u16>,
     pub request_id: Option<Name>,
     pub latency: Duration,
+    /// Of a success.
+    pub figures: Vec<ToldFigure>,
 }
 
 #[derive(Clone, Debug)]
@@ -102,6 +104,9 @@ pub(super) fn settle(
                 && !identify(&mut life, subject)?
             {
                 return life.deny(&Denial::not_found());
+            }
+            if !attempt.figures.is_empty() {
+                life.edit_content(|content| content.figures.clone_from(&attempt.figures))?;
             }
             succeed(life, result.as_ref(), details)
         }

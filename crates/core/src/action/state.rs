@@ -275,6 +275,18 @@ pub struct Content {
     pub note: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub result: Option<Raw>,
+    /// What the tool's `figures` came to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub figures: Vec<ToldFigure>,
+}
+
+/// A figure of a result that a reply may state.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToldFigure {
+    Money(Money),
+    /// A decimal number.
+    Percent(String),
 }
 
 impl Content {
@@ -290,6 +302,7 @@ impl Content {
             message: None,
             note: None,
             result: None,
+            figures: Vec::new(),
         }
     }
 }

@@ -33,6 +33,11 @@ impl SigningKey {
         HEXLOWER.encode(self.0.as_bytes())
     }
 
+    /// The prefix keeps a quote from ever passing for a checkpoint.
+    pub fn sign_quote(&self, terms: &str) -> [u8; 64] {
+        self.0.sign(format!("checkrein quote {terms}").as_bytes()).to_bytes()
+    }
+
     pub fn public(&self) -> PublicKey {
         PublicKey(self.0.verifying_key())
     }

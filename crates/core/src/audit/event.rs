@@ -41,6 +41,9 @@ keywords! {
         UsageUnresolved = "usage.unresolved",
         UsageRefused = "usage.refused",
         BudgetThreshold = "budget.threshold",
+        MessageBlocked = "guard.message_blocked",
+        ReplyBlocked = "guard.reply_blocked",
+        ReplyRewritten = "guard.reply_rewritten",
         RoleGranted = "role.granted",
         RoleRevoked = "role.revoked",
         KeyCreated = "key.created",
@@ -141,7 +144,7 @@ impl Event {
         Some(match self.kind {
             K::Pending | K::ApprovalGiven | K::Rejected | K::Expired => Topic::Approvals,
             K::Approved if self.decided_by != Some(Layer::Rules) => Topic::Approvals,
-            K::Denied => Topic::Denials,
+            K::Denied | K::MessageBlocked | K::ReplyBlocked | K::ReplyRewritten => Topic::Denials,
             K::Unknown | K::NeedsPerson | K::Failed | K::LateSuccess | K::NotificationFailed => {
                 Topic::Problems
             }

@@ -276,7 +276,9 @@ impl Engine {
         let (tenant, id) = (offer.tenant(), dossier.action.id);
         let attempt = self.send(policy, tenant, &dossier.action, &permit).await;
         let (result, is_plain_success) = match &attempt.outcome {
-            Outcome::Succeeded { result, identified } => (result.clone(), identified.is_none()),
+            Outcome::Succeeded { result, identified } => {
+                (result.clone(), identified.is_none() && attempt.figures.is_empty())
+            }
             _ => (None, false),
         };
         let needs = vec![Key::Action(id), Key::Run(dossier.action.run)];

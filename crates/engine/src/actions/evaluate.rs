@@ -59,10 +59,10 @@ impl Engine {
             history: history.as_deref().unwrap_or_default(),
             now: self.store.now(),
         };
-        let mut evaluation = offer.evaluate(&context, arguments);
+        let mut evaluation = offer.evaluate(&context, arguments.clone());
         let lookups = match history {
             Some(_) if !offer.tool.has_facts() => Ok(()),
-            Some(_) => Box::pin(self.look_up_facts(offer, &mut evaluation, occasion.host)).await?,
+            Some(_) => Box::pin(self.look_up_facts(offer, &mut evaluation, occasion)).await?,
             None => {
                 let message = format!(
                     "This thread has over {LONGEST_HISTORY} calls or {} MiB of arguments, too much for a rule to read.",
@@ -71,7 +71,14 @@ impl Engine {
                 Err(Denial::new(Code::Limit, Layer::Limits, message))
             }
         };
-        Ok(evaluation.verdict(lookups))
+        let mut verdict = evaluation.verdict(lookups);
+        if offer.tool.reply.is_some()
+            && verdict.plan.is_ok()
+            && let Some(denial) = Box::pin(self.refuse_reply(offer, occasion.thread, arguments.get())).await?
+        {
+            verdict.plan = Err(denial);
+        }
+        Ok(verdict)
     }
 
     /// The thread's earlier calls, oldest first, or `None` if there are too many. With them are the writes that
@@ -127,7 +134,7 @@ impl Engine {
         &self,
         offer: Offer<'_>,
         evaluation: &mut Evaluation<'_>,
-        host: Option<&HostFacts>,
+        occasion: &Occasion<'_>,
     ) -> Result<Result<(), Denial>, Error> {
         let mut bytes_left = MOST_FACT_BYTES;
         loop {
@@ -135,13 +142,13 @@ impl Engine {
                 Ok(Some(calls)) => calls,
                 ended => return Ok(ended.map(drop)),
             };
-            if let Some(host) = host {
+            if let Some(host) = occasion.host {
                 let endpoint = |call| offer.policy().endpoint_of(offer.tenant(), call);
                 host.require(calls.iter().filter(|call| {
                     endpoint(call).is_some_and(|at| matches!(at.transport, Transport::Client))
                 }))?;
             }
-            let answers = self.look_up_stage(offer, &calls, host, &mut bytes_left).await;
+            let answers = self.look_up_stage(offer, &calls, occasion, &mut bytes_left).await;
             if let Err(denial) = answers.and_then(|answers| evaluation.supply(&answers)) {
                 return Ok(Err(denial));
             }
@@ -152,11 +159,11 @@ impl Engine {
         &self,
         offer: Offer<'_>,
         calls: &[Call],
-        host: Option<&HostFacts>,
+        occasion: &Occasion<'_>,
         bytes_left: &mut usize,
     ) -> Result<Vec<Answer<Bytes>>, Denial> {
         let started = Instant::now();
-        let lookups: Vec<_> = calls.iter().map(|call| self.look_up(offer, call, host, started)).collect();
+        let lookups: Vec<_> = calls.iter().map(|call| self.look_up(offer, call, occasion, started)).collect();
         let (mut lookups, mut answers) = (stream::iter(lookups).buffered(LOOKUPS_AT_ONCE), Vec::new());
         while let Some(answer) = lookups.next().await {
             if let Answer::Found(body) = &answer {
@@ -172,7 +179,7 @@ impl Engine {
         &self,
         offer: Offer<'_>,
         call: &Call,
-        host: Option<&HostFacts>,
+        occasion: &Occasion<'_>,
         started: Instant,
     ) -> Answer<Bytes> {
         let Some(endpoint) = offer.policy().endpoint_of(offer.tenant(), call) else {
@@ -184,7 +191,10 @@ impl Engine {
                     "only the application knows it, so the call must be made through the application".into(),
                 )
             };
-            return host.and_then(|host| host.answer(call)).unwrap_or_else(unsupplied);
+            return occasion.host.and_then(|host| host.answer(call)).unwrap_or_else(unsupplied);
+        }
+        if let Transport::Pricing(pricing) = &endpoint.transport {
+            return Box::pin(self.ask_pricing(pricing, offer.tenant(), occasion.thread, &call.request)).await;
         }
         let retries = offer.policy().profile(offer.tenant()).limits.retries;
         as_answer(self.fetch(&endpoint, &call.request, started + endpoint.timeout, retries).await)

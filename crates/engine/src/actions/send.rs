@@ -6,7 +6,7 @@ use bytes::Bytes;
 use checkrein_core::action::{Action, Attempt, Code, Denial, Effect, Layer, Outcome, Permit, Request};
 use checkrein_core::json::Raw;
 use checkrein_core::{Subject, TenantId};
-use checkrein_policy::{Answer, Endpoint, Offer, Policy, Unreadable};
+use checkrein_policy::{Answer, Endpoint, Offer, Policy, Transport, Unreadable};
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
@@ -28,14 +28,20 @@ impl Engine {
         permit: &Permit,
     ) -> Attempt {
         let (started, is_read) = (Instant::now(), action.effect == Effect::Read);
-        let reply = match (policy.endpoint_of(tenant, permit.call()), permit.time_left(self.store.now())) {
+        let reply = match (
+            policy.endpoint_of(tenant, permit.call()).as_deref(),
+            permit.time_left(self.store.now()),
+        ) {
+            (Some(endpoint), Some(_)) if let Transport::Pricing(pricing) = &endpoint.transport => {
+                self.issue_quote(pricing, tenant, permit)
+            }
             (Some(endpoint), Some(left)) if is_read => {
                 // Each attempt at a priced read could be billed.
                 let retries = if action.usage.is_some() { 0 } else { policy.profile(tenant).limits.retries };
-                self.fetch(&endpoint, &permit.call().request, started + left, retries).await
+                self.fetch(endpoint, &permit.call().request, started + left, retries).await
             }
             (Some(endpoint), Some(left)) => {
-                self.backends.exchange(Outgoing::write(&endpoint, permit, left)).await
+                self.backends.exchange(Outgoing::write(endpoint, permit, left)).await
             }
             _ => Reply::NeverConnected,
         };
@@ -112,6 +118,12 @@ pub(super) fn judge(
         ),
         unanswered => (None, None, matches!(unanswered, Reply::NeverConnected)),
     };
+    let figures = match (&reply, policy.offer(tenant, &action.tool)) {
+        (Reply::Answered(Response { sense: Sense::Done, body: Ok(body), record, .. }), Ok(offer)) => {
+            offer.figures_of(record.as_ref().unwrap_or(body))
+        }
+        _ => Vec::new(),
+    };
     let outcome = match (action.effect == Effect::Read).then(|| policy.offer(tenant, &action.tool)) {
         _ if matches!(reply, Reply::Answered(Response { sense: Sense::Withheld, .. })) => {
             Outcome::Failed { denial: withheld(), result: None }
@@ -120,7 +132,7 @@ pub(super) fn judge(
         Some(Ok(offer)) => read_outcome(reply, offer, action.subject.as_ref()),
         Some(Err(denial)) => Outcome::Failed { denial, result: None },
     };
-    Attempt { outcome, is_turned_away, http_status, request_id, latency }
+    Attempt { outcome, is_turned_away, http_status, request_id, latency, figures }
 }
 
 fn write_outcome(reply: Reply, effect: Effect) -> Outcome {

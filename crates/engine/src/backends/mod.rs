@@ -98,7 +98,7 @@ impl Backends for Live {
             Transport::Http(address) => http::send(&self.client, address, &outgoing).await,
             Transport::Stripe(address) => Box::pin(stripe::send(&self.client, address, &outgoing)).await,
             Transport::Mcp(server) => Box::pin(self.servers.send(server, &outgoing)).await,
-            Transport::Client => Reply::NeverConnected,
+            Transport::Client | Transport::Pricing(_) => Reply::NeverConnected,
             Transport::Mock(records) => Reply::Answered(mock::answer(records, &outgoing)),
         }
     }

@@ -234,7 +234,9 @@ impl Evaluation<'_> {
             once: tool
                 .once_per
                 .as_ref()
-                .map(|expr| self.key("`once_per`", &["once", &tool.name], expr))
+                .map(|expr| {
+                    self.key("`once_per`", &["once", if tool.requires_quote { "" } else { &tool.name }], expr)
+                })
                 .transpose()?,
             expires: tool.approval.expires.unwrap_or(self.offer.profile.limits.approval_expires),
             waiver,

@@ -9,12 +9,14 @@ use super::matching_tools;
 use super::request::VERBS;
 use crate::backend::Backend;
 use crate::expr::{Shape, Val};
+use crate::pricing::{Pricing, QUOTE_TOOL};
 use crate::source::{Fields, Kind, Mistake, Node, Report};
 
 #[rustfmt::skip]
-const TOOL_KEYS: [&str; 17] = [
+const TOOL_KEYS: [&str; 20] = [
     "description", "effect", "arguments", "scope", "facts", "let", "rules", "amount", "resource", "once_per",
     "repeatable", "approval", "exception", "execute", "reconcile", "identifies", "price",
+    "requires_quote", "reply", "figures",
 ];
 
 /// A name and its definition.
@@ -22,6 +24,8 @@ pub(super) type Entry = (Node, Node);
 
 pub(super) struct Library<'a> {
     pub backends: &'a [Backend],
+    pub pricing: Option<&'a Pricing>,
+    pub has_conversation: bool,
     pub lets: &'a [Entry],
     pub run_shape: Shape,
     pub settings_shape: Shape,
@@ -49,6 +53,7 @@ impl<'a> Library<'a> {
         tools: &[&'a str],
         backends: &'a [Backend],
         settings: &Val,
+        pricing: Option<&'a Pricing>,
         report: &mut Report,
     ) -> Self {
         let mut defaults = HashMap::<_, Vec<_>>::new();
@@ -58,6 +63,8 @@ impl<'a> Library<'a> {
                 report.keep(matching_tools(glob, tools)).into_iter().flatten().collect();
             matched.into_iter().for_each(|tool| defaults.entry(tool).or_default().push(layer.clone()));
         }
+        // That tool is the gateway's own.
+        defaults.retain(|tool, _| pricing.is_none() || *tool != QUOTE_TOOL);
         let rules = match fields.get("rules") {
             Some(Node { kind: Kind::List(rules), .. }) => {
                 rules.iter().filter_map(|rule| report.keep(named_rule(rule))).collect()
@@ -66,6 +73,8 @@ impl<'a> Library<'a> {
         };
         Self {
             backends,
+            pricing,
+            has_conversation: fields.get("conversation").is_some(),
             lets: fields.named("let", report),
             run_shape: run_shape(tools),
             settings_shape: Shape::of_table(settings).calling_fields("setting"),

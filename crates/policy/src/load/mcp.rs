@@ -1,7 +1,5 @@
 //! The `mcp` backend.
 
-use std::path::Path;
-
 use regex::{Regex, RegexSet};
 use serde_json::Value;
 
@@ -22,7 +20,7 @@ pub(super) fn settings(fields: &Fields, sources: &Sources<'_>, report: &mut Repo
     for (key, node) in other.iter().filter_map(|key| Some((key, fields.get(key)?))) {
         report.error(node.mistake(format!("a server with a `{own}` has no `{key}`")));
     }
-    let folder = sources.path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+    let folder = sources.folder();
     let errors = fields.section("errors", &["failed", "missing"], report);
     McpSettings {
         command: fields.read("command", report, command).unwrap_or_default(),

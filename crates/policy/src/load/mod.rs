@@ -2,11 +2,13 @@
 
 mod backend;
 mod channel;
+mod conversation;
 mod fact;
 mod issuer;
 mod library;
 mod mcp;
 mod price;
+mod pricing;
 mod profile;
 mod provider;
 mod request;
@@ -25,22 +27,23 @@ use wildmatch::WildMatch;
 use self::library::Library;
 use crate::backend::Backend;
 use crate::expr::Parsed;
+use crate::pricing::QUOTE_TOOL;
 use crate::source::{self, Environment, Fields, Kind, Mistake, Node, Report};
-use crate::{Endpoint, Policy};
+use crate::{Conversation, Endpoint, Policy};
 
 pub const MAX_POLICY_BYTES: usize = 4 << 20;
 const DEFAULT_RETENTION: Duration = Duration::from_hours(30 * 24);
 const TEN_YEARS: Duration = Duration::from_hours(3650 * 24);
 
 #[rustfmt::skip]
-const KEYS: [&str; 18] = [
+const KEYS: [&str; 20] = [
     "version", "limits", "time_zone", "retention", "settings", "backends", "facts", "let", "rules", "defaults",
-    "tools", "tenants", "providers", "models", "public_url", "proxies", "sign_in", "notify",
+    "tools", "tenants", "providers", "models", "public_url", "proxies", "sign_in", "notify", "pricing", "conversation",
 ];
 
 #[rustfmt::skip]
-const PRIVATE_KEYS: [&str; 12] = [
-    "command", "env", "account",
+const PRIVATE_KEYS: [&str; 13] = [
+    "canaries", "command", "env", "account",
     "url", "headers", "key", "secret", "token", "signing_secret", "webhook_secret", "client_secret", "api_key",
 ];
 
@@ -53,6 +56,10 @@ pub struct Sources<'a> {
 }
 
 impl<'a> Sources<'a> {
+    fn folder(&self) -> &Path {
+        self.path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."))
+    }
+
     /// For a policy that is not in a file, and so has none beside it.
     pub fn without_files(environment: Environment<'a>) -> Self {
         Self {
@@ -138,10 +145,11 @@ fn load_backends(fields: &Fields, sources: &Sources<'_>, report: &mut Report) ->
 
 /// Of the values and not the text, so comments and line endings make no new version. Addresses and credentials from
 /// the environment are left out: they are secret, or differ between gateways.
-fn version(root: &Node, backends: &[Backend]) -> Digest {
+fn version(root: &Node, backends: &[Backend], conversation: Option<&Conversation>) -> Digest {
     let pins = backends.iter().filter_map(|backend| backend.access.mcp()?.pins.as_ref());
     let pins: String = pins.map(|pins| serde_json::json!(pins.definitions).to_string()).collect();
-    Digest::of((root.to_json_hiding(&PRIVATE_KEYS).to_string() + &pins).as_bytes())
+    let manifest = conversation.and_then(|conversation| conversation.manifest.as_deref()).unwrap_or_default();
+    Digest::of((root.to_json_hiding(&PRIVATE_KEYS).to_string() + &pins + manifest).as_bytes())
 }
 
 fn compile(root: &Node, sources: &Sources<'_>, report: &mut Report) -> Policy {
@@ -150,13 +158,26 @@ fn compile(root: &Node, sources: &Sources<'_>, report: &mut Report) -> Policy {
         "1" => Ok(()),
         _ => Err(node.mistake("this release reads policies of `version: 1`")),
     });
-    for key in ["tools", "facts", "let", "rules", "defaults", "settings", "models"] {
+    for key in ["tools", "facts", "let", "rules", "defaults", "settings", "models", "pricing"] {
         fields.get(key).into_iter().for_each(|node| refuse_credentials(node, report));
     }
-    let tool_nodes = fields.named("tools", report);
+    let (mut tool_nodes, mut backends) =
+        (fields.named("tools", report).to_vec(), load_backends(&fields, sources, report));
+    let pricing = fields.get("pricing").map(|node| {
+        let pricing = Arc::new(pricing::load(node, report));
+        for (section, name) in [("tools", QUOTE_TOOL), ("backends", pricing::BACKEND)] {
+            let taken = fields.named(section, report).iter().filter(|(key, _)| key.name() == name);
+            taken.for_each(|(key, _)| report.error(key.mistake("`pricing` takes this name")));
+        }
+        tool_nodes
+            .extend((!pricing.products.is_empty()).then(|| pricing::quote_tool(node, &pricing, report)));
+        backends.push(pricing::backend(pricing.clone()));
+        pricing
+    });
+    let conversation =
+        fields.get("conversation").map(|node| conversation::load(node, pricing.as_deref(), sources, report));
     let tool_names: Vec<_> = tool_nodes.iter().map(|(key, _)| key.name()).collect();
     let backend_nodes = fields.named("backends", report);
-    let backends = load_backends(&fields, sources, report);
     let base = profile::base(&fields, report);
     let providers: Vec<_> = fields
         .named("providers", report)
@@ -177,10 +198,10 @@ fn compile(root: &Node, sources: &Sources<'_>, report: &mut Report) -> Policy {
         models.insert(model.name.clone(), (provider, model));
     }
 
-    let library = Library::read(&fields, &tool_names, &backends, &base.settings, report);
+    let library = Library::read(&fields, &tool_names, &backends, &base.settings, pricing.as_deref(), report);
     let mut parsed = Parsed::default();
     let mut tools = BTreeMap::new();
-    for (key, node) in tool_nodes {
+    for (key, node) in &tool_nodes {
         tools.extend(
             tool::load(key, node, &library, &mut parsed, report).map(|tool| (tool.name.clone(), tool)),
         );
@@ -206,11 +227,13 @@ fn compile(root: &Node, sources: &Sources<'_>, report: &mut Report) -> Policy {
             .read("proxies", report, |node| node.one_or_many().iter().map(Node::parsed).collect())
             .unwrap_or_default(),
         channels: channel::load_all(&fields, report),
-        version: version(root, &backends).into(),
+        version: version(root, &backends, conversation.as_ref()).into(),
         retention: fields
             .read("retention", report, |node| node.duration(TEN_YEARS))
             .unwrap_or(DEFAULT_RETENTION),
         reads_history: tools.values().any(crate::Tool::reads_history),
+        pricing,
+        conversation,
         tools,
         backends,
         providers,

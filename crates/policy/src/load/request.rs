@@ -167,7 +167,7 @@ impl Scope<'_> {
 fn verb<'f>(fields: &'f Fields, wire: &Wire) -> Result<(&'static str, &'f Node), Mistake> {
     let (fitting, listed) = match wire {
         Wire::Http | Wire::Mock(_) => (&VERBS[..5], "one of `get`, `post`, `put`, `patch` or `delete`"),
-        Wire::Mcp(_) | Wire::Client => (&["call"][..], "`call`"),
+        Wire::Mcp(_) | Wire::Client | Wire::Pricing(_) => (&["call"][..], "`call`"),
         Wire::Stripe => (&["get", "payment"][..], "`payment`, `get` or, to execute, `refund`"),
     };
     let mut given = VERBS.into_iter().filter_map(|verb| Some((verb, fields.get(verb)?)));

@@ -3,7 +3,7 @@ use std::time::Duration;
 use checkrein_core::action::{Effect, Method};
 use checkrein_core::caps::Allowance;
 use checkrein_core::json::MAX_SAFE_INTEGER;
-use checkrein_core::{Currency, Digest, Money, Role};
+use checkrein_core::{Currency, Digest, Money, Name, Role};
 use serde_json::{Value, json};
 
 use super::fact::field_path;
@@ -12,7 +12,7 @@ use super::profile::find_backend;
 use super::request::REQUEST_KEYS;
 use super::scope::Scope;
 use super::stripe::{REFUND_KEYS, Refunding};
-use super::{TEN_YEARS, mcp, name_of};
+use super::{TEN_YEARS, conversation, mcp, name_of, pricing};
 use crate::backend::Backend;
 use crate::backend::Wire;
 use crate::expr::{Expr, Parsed, Part, Shape, Template};
@@ -32,8 +32,13 @@ pub(super) fn load(
     report: &mut Report,
 ) -> Option<Tool> {
     let name = report.keep(name_of(key, "a tool"))?;
-    let definition = library.define(key, node, report);
+    let mut definition = library.define(key, node, report);
+    if let Some(node) = definition.fields.get("requires_quote").cloned() {
+        pricing::require_quote(&mut definition, &node, library.pricing, report)?;
+    }
     let fields = &definition.fields;
+    let figures = fields.get("figures").map_or(&[][..], Node::one_or_many);
+    let figures = figures.iter().filter_map(|node| conversation::figures(node, parsed, report)).collect();
     let pinned = report.keep(pin_of(fields, library.backends))?;
     let arguments = match pinned {
         Some((call, pinned)) if fields.get("arguments").is_none() => {
@@ -105,6 +110,9 @@ pub(super) fn load(
             .or_else(|| pinned.as_ref()?["description"].as_str())
             .unwrap_or_default()
             .into(),
+        reply: fields.read("reply", report, |node| reply(node, arguments.as_ref(), library.has_conversation)),
+        requires_quote: fields.get("requires_quote").is_some(),
+        figures,
         pinned,
         has_pins,
         result_owner: execute_fields.read("owner", report, |node| field_path(node, &Shape::Any)),
@@ -129,6 +137,18 @@ pub(super) fn load(
     check_consistency(&tool, &definition, node, report);
     check_backends(&tool, &definition, library.backends, report);
     Some(tool)
+}
+
+/// An argument of another type would not be read, and so would pass.
+fn reply(node: &Node, arguments: Option<&Schema>, has_conversation: bool) -> Result<Name, Mistake> {
+    let name = node.words()?.trim_start_matches("args.");
+    match arguments.map(|schema| &schema.json["properties"][name]["type"]) {
+        _ if !has_conversation => {
+            Err(node.mistake("there is no reply guard without `conversation`").help("add `conversation: {}`"))
+        }
+        Some(kind) if kind != "string" => Err(node.mistake("this must name an argument of `type: string`")),
+        _ => Ok(name.into()),
+    }
 }
 
 /// The `call` of the tool's `execute` and the definition that is pinned for it.

@@ -52,6 +52,16 @@ impl Node {
         })
     }
 
+    /// A bare `0.07` could be seven percent or a hundredth of that, so the sign is required.
+    pub fn percent(&self) -> Result<Decimal, Mistake> {
+        let number =
+            self.words()?.strip_suffix('%').and_then(|number| Decimal::from_str_exact(number.trim()).ok());
+        let number = number.filter(|number| (Decimal::ZERO..=Decimal::ONE_HUNDRED).contains(number));
+        number.ok_or_else(|| {
+            self.mistake("expected a percentage from 0% to 100%").help("write it as `7%` or `2.5%`")
+        })
+    }
+
     pub fn duration(&self, longest: Duration) -> Result<Duration, Mistake> {
         let span = parse_duration(self.words()?).and_then(|span| Duration::try_from(span).ok());
         match span.filter(|span| span.as_millis() > 0) {

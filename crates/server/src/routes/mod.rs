@@ -1,5 +1,6 @@
 mod actions;
 mod admin;
+mod guards;
 mod health;
 pub(crate) mod hooks;
 mod models;
@@ -26,6 +27,7 @@ pub(crate) fn all() -> Routes {
     let parts = [
         runs::routes(),
         actions::routes(),
+        guards::routes(),
         models::routes(),
         usage::routes(),
         admin::routes(),

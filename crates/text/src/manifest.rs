@@ -1,0 +1,58 @@
+//! What an `llms.txt` states as public fact.
+
+use crate::figures::read;
+use crate::lexicon::{Class, LEXICON, Pattern};
+use crate::sentence::{Sentence, sentences};
+use crate::sources::{Role, Source, Topic, Topics};
+use crate::tokens::{Token, tokens};
+
+/// Its topics are for people to answer, so what it says is no source.
+const HUMAN_ONLY: &str = "human only";
+/// Shorter words of a line without a name are taken to be grammar.
+const SHORTEST_NAME: usize = 5;
+
+/// The name and the notes of `- [name](url): notes`.
+fn entry(line: &str) -> Option<(&str, &str)> {
+    let (name, rest) = line.trim_start_matches(['-', '*', '+', ' ']).strip_prefix('[')?.split_once("](")?;
+    Some((name, rest.split_once(')')?.1))
+}
+
+/// Adds a topic for each line that states something, and returns the lines' figures.
+pub fn read_manifest(text: &str, topics: &mut Topics) -> Vec<Source> {
+    let (mut sources, mut is_public) = (Vec::new(), true);
+    for line in text.trim_start_matches('\u{feff}').lines() {
+        if line.starts_with('#') {
+            is_public = !line.trim_matches(['#', ' ']).eq_ignore_ascii_case(HUMAN_ONLY);
+            continue;
+        }
+        let (name, notes) = entry(line).map_or((None, line), |(name, notes)| (Some(name), notes));
+        let words = tokens(notes);
+        let figures = read(&words);
+        let is_free = sentences(&words, &figures)
+            .any(|place| Sentence::new(&words[place], topics).asserts(Pattern::Free).next().is_some());
+        if !is_public || figures.is_empty() && !is_free && name.is_none() {
+            continue;
+        }
+        let is_name = |(at, word): &(usize, &Token)| {
+            let is_figure = figures.iter().any(|figure| figure.place.contains(at));
+            let is_telling = name.is_none()
+                && word.text.chars().count() >= SHORTEST_NAME
+                && !LEXICON.begins(Class::Pricing, &words[*at..]);
+            word.is_word() && !is_figure && (is_telling || word.is_capitals && word.text.chars().count() > 2)
+        };
+        let names = words.iter().enumerate().filter(is_name).map(|(_, word)| word.text.as_str());
+        let is_saving = (0..words.len()).any(|at| {
+            [Class::BeforeSaving, Class::AfterSaving]
+                .into_iter()
+                .any(|class| LEXICON.begins(class, &words[at..]))
+        });
+        let topic =
+            topics.add(name.into_iter().chain(names), Topic { is_product: false, is_free, is_saving });
+        sources.extend(figures.into_iter().map(|figure| Source {
+            value: figure.value,
+            unit: figure.unit,
+            role: Role::About(topic),
+        }));
+    }
+    sources
+}
