@@ -41,7 +41,7 @@ def policy(policy):
     }
     policy["tools"]["reserve"] = tool | {
         "arguments": arguments(["note"], token="string", note="string"),
-        "requires_quote": {"token": "args.token"},
+        "requires_quote": {"token": "args.token", "quantity": "1"},
         "execute": {
             "backend": "shop",
             "post": "/tenants/{tenant}/reservations",
@@ -134,6 +134,16 @@ def test_the_approver_sees_the_price_that_is_issued_which_is_never_below_the_flo
     assert acme.carry_out(ask(acme.run(), "rosin", discount_pct=100), manager)["result"]["price"] == "7.73"
 
 
+def test_the_hash_of_a_waiting_quote_covers_a_secret_so_the_floor_cannot_be_guessed(acme):
+    salts = set()
+    for customer in ("customer-1", "customer-2"):
+        action = ask(acme.run(customer), discount_pct=99)
+        salt = acme.action(action)["request"]["body"]["salt"]
+        assert salt not in json.dumps(action)
+        salts.add(salt)
+    assert len(salts) == 2
+
+
 def test_a_price_that_changed_while_it_waited_is_not_issued(acme, manager, gateway, policy):
     # The floor is in no tool's definition, so only the terms themselves differ.
     for change in ({"floor": "80%"}, {"price": "4100 USD"}):
@@ -181,7 +191,7 @@ def test_a_quote_serves_only_its_own_thread(acme, globex, shop):
     for stranger in (acme.run(thread="chat-2"), globex.run(thread="chat-1")):
         assert verdict(reserve(stranger, quote)) == NO_QUOTE
     assert verdict(reserve(acme.run(thread="chat-1"), quote)) == "succeeded"
-    assert [write.body for write in shop.writes] == [{"item": "piano", "total": "3800.00"}]
+    assert [write.body for write in shop.writes] == [{"item": "piano", "total": "3800.00", "unit": "USD"}]
 
 
 def test_a_token_that_was_not_issued_is_denied(acme, shop):
@@ -238,7 +248,7 @@ def test_other_terms_are_denied_and_leave_the_quote_unused(acme, shop):
         ("currency", {"unit": "JPY"}),
     ]:
         assert verdict(order(agent, quote, **change)) == f"denied: rule quoted-{term}"
-    # Its request has no quantity.
+    # It reserves one unit.
     assert verdict(reserve(agent, quote)) == "denied: rule quoted-quantity"
     assert shop.writes == []
     assert verdict(order(agent, quote)) == "succeeded"

@@ -88,6 +88,12 @@ fn reading(tokens: &[Token], start: usize) -> Option<Reading> {
         {
             Number { value: Decimal::ONE, otherwise: None, length: 1, is_sum_like: false, is_in_words: true }
         }
+        // As in "$1,00,0", which is a sum that no source has.
+        _ if before.is_some()
+            && tokens.get(at).is_some_and(|next| next.kind == Kind::Digits && next.is_glued) =>
+        {
+            Number { value: Decimal::MAX, otherwise: None, length: 1, is_sum_like: true, is_in_words: false }
+        }
         _ => return None,
     };
     at += number.length;
@@ -199,11 +205,12 @@ fn as_price(tokens: &[Token], place: &Range<usize>, number: &Number) -> Option<U
         && matches!(after[0].text.as_str(), "." | ")")
         && !number.is_sum_like;
     let bare_before = LEXICON.without_fillers(before);
-    if counts_things
-        || is_item_number
-        || is_in_code(tokens, place)
-        || LEXICON.ending(Class::Label, bare_before).is_some()
-    {
+    // "The invoice is 1,250.00" gives a sum, and "invoice 1250" a label.
+    let is_named = LEXICON.ending(Class::Pricing, bare_before).is_some();
+    let is_labelled = LEXICON.ending(Class::Label, bare_before).is_some()
+        && !(is_named && (number.is_sum_like || bare_before.len() < before.len()));
+    let is_named_sum = is_named && number.is_sum_like && LEXICON.ending(Class::For, before).is_none();
+    if counts_things && !is_named_sum || is_item_number || is_in_code(tokens, place) || is_labelled {
         return None;
     }
     let is_led = (bare_before.len()..=before.len())
@@ -214,7 +221,6 @@ fn as_price(tokens: &[Token], place: &Range<usize>, number: &Number) -> Option<U
         .take(CUE_REACH)
         .take_while(|token| !matches!(token.text.as_str(), "." | "!" | "?" | "\n"))
         .count();
-    let is_named = LEXICON.ending(Class::Pricing, bare_before).is_some();
     let is_near =
         |class| (before.len() - clause..before.len()).any(|at| LEXICON.begins(class, &before[at..]));
     let is_about_price = is_near(Class::Pricing);

@@ -19,10 +19,12 @@ fn entry(line: &str) -> Option<(&str, &str)> {
 
 /// Adds a topic for each line that states something, and returns the lines' figures.
 pub fn read_manifest(text: &str, topics: &mut Topics) -> Vec<Source> {
-    let (mut sources, mut is_public) = (Vec::new(), true);
+    let (mut sources, mut human_level) = (Vec::new(), None);
     for line in text.trim_start_matches('\u{feff}').lines() {
         if line.starts_with('#') {
-            is_public = !line.trim_matches(['#', ' ']).eq_ignore_ascii_case(HUMAN_ONLY);
+            let level = line.len() - line.trim_start_matches('#').len();
+            let begins = line.trim_matches(['#', ' ']).eq_ignore_ascii_case(HUMAN_ONLY).then_some(level);
+            human_level = human_level.filter(|outer| *outer < level).or(begins);
             continue;
         }
         let (name, notes) = entry(line).map_or((None, line), |(name, notes)| (Some(name), notes));
@@ -30,7 +32,7 @@ pub fn read_manifest(text: &str, topics: &mut Topics) -> Vec<Source> {
         let figures = read(&words);
         let is_free = sentences(&words, &figures)
             .any(|place| Sentence::new(&words[place], topics).asserts(Pattern::Free).next().is_some());
-        if !is_public || figures.is_empty() && !is_free && name.is_none() {
+        if human_level.is_some() || figures.is_empty() && !is_free && name.is_none() {
             continue;
         }
         let is_name = |(at, word): &(usize, &Token)| {

@@ -7,6 +7,8 @@ use crate::tokens::{Kind, Token};
 
 /// No real number has more parts. It bounds the work on a run of number words.
 const MOST_PARTS: usize = 40;
+/// More than a decimal holds. Its parser takes stack for each digit.
+const MOST_DIGITS: usize = 64;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Number {
@@ -24,7 +26,9 @@ pub(crate) struct Number {
 fn of_digits(text: &str) -> Option<(Decimal, Option<Decimal>)> {
     let read = |whole: &str, fraction: &str| {
         let whole: String = whole.chars().filter(char::is_ascii_digit).collect();
-        format!("0{whole}.{fraction}0").parse::<Decimal>().unwrap_or(Decimal::MAX).normalize()
+        let digits = format!("0{}.{}0", whole.trim_start_matches('0'), fraction.trim_end_matches('0'));
+        let value = (digits.len() <= MOST_DIGITS).then(|| digits.parse::<Decimal>().ok());
+        value.flatten().unwrap_or(Decimal::MAX).normalize()
     };
     let is_grouped = |whole: &str| {
         let groups: Vec<_> = whole.split(|letter: char| !letter.is_ascii_digit()).map(str::len).collect();

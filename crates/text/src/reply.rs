@@ -12,11 +12,13 @@ use crate::figures::{Figure, Unit, figures_in, read};
 use crate::lexicon::{Class, LEXICON, Language, Pattern, language_of};
 use crate::sentence::{Sentence, sentences};
 use crate::sources::{Role, Source, Topics};
-use crate::tokens::{prose, tokens};
+use crate::tokens::{Token, prose, tokens};
 
 #[expect(clippy::unwrap_used, reason = "a constant pattern")]
 static SLOT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\{\{\s*([\w.]{1,40})\s*\}\}").unwrap());
 const PENDING_SLOT: &str = "pending.summary";
+/// Any more beside a price's sentence might say what it is the price of.
+const COURTESY_WORDS: usize = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Check {
@@ -164,17 +166,17 @@ impl Guard<'_> {
             (tokens(text), self.offers.iter().flat_map(Offer::sources).collect::<Vec<_>>());
         let sources: Vec<_> = offered.iter().chain(self.public).chain(self.records).collect();
         let (figures, mut faults, mut carried) = (read(&tokens), Vec::new(), Vec::new());
-        let mut previous = None;
+        let words = |tokens: &[Token]| tokens.iter().filter(|token| token.is_word()).count();
+        let (mut previous, words_in_all) = (None, words(&tokens));
         for place in sentences(&tokens, &figures) {
             let sentence = Sentence::new(&tokens[place], self.topics).after(previous.as_ref());
             faults.extend(self.wording(&sentence, &carried).map(|check| Fault { check, price: None }));
-            let is_about_offer =
-                carried.is_empty() || self.offers.iter().any(|offer| carried.contains(&offer.product));
+            let is_whole_reply = words(sentence.tokens) + COURTESY_WORDS >= words_in_all;
             for figure in &sentence.figures {
                 let check = self.figure(&sentence, figure, &sources, &carried);
                 faults.extend(check.map(|check| Fault {
                     check,
-                    price: self.replaceable(&sentence, figure).filter(|_| is_about_offer),
+                    price: self.replaceable(&sentence, figure).filter(|_| is_whole_reply),
                 }));
             }
             if faults.len() > 1 {
@@ -218,14 +220,15 @@ impl Guard<'_> {
         let own = sentence.own_subject(&figure.place);
         let named = own.or(sentence.last_named(0..figure.place.start));
         let (subject, is_saving) = (named.unwrap_or(carried), sentence.is_saving(figure));
-        let mut of_unit = sources.iter().filter(|source| figure.unit.fits(&source.unit));
+        let of_unit = sources.iter().filter(|source| figure.unit.fits(&source.unit));
         if figure.unit == Unit::Period {
             let mut stated = of_unit.filter(|source| matches!(source.role, Role::About(topic) if named.is_some_and(|named| named.contains(&topic)))).peekable();
             return (stated.peek().is_some() && !stated.any(|source| source.value == figure.value))
                 .then_some(Check::Period);
         }
-        let may_be_about = |product| own.is_none_or(|own| own.contains(&product));
-        let fits_role = |source: &&&Source| match source.role {
+        let names_products = subject.iter().any(|topic| self.topics.all[*topic].is_product);
+        let may_be_about = |product| subject.contains(&product) || own.is_none() && !names_products;
+        let fits_role = |source: &Source| match source.role {
             Role::Record => true,
             Role::Price(product) => !is_saving && may_be_about(product),
             Role::Saving(product) if figure.unit == Unit::Percent => {
@@ -245,8 +248,10 @@ impl Guard<'_> {
             }
         };
         let is_free = figure.value.is_zero() && subject.iter().any(|topic| self.topics.all[*topic].is_free);
-        let has_source =
-            is_free || of_unit.by_ref().filter(fits_role).any(|source| source.value == figure.value);
+        let has_source = is_free
+            || sources.iter().any(|source| {
+                source.value == figure.value && figure.unit.fits(&source.unit) && fits_role(source)
+            });
         (!has_source).then_some(if figure.unit == Unit::Percent { Check::Percentage } else { Check::Amount })
     }
 

@@ -9,7 +9,7 @@ use proptest::prelude::*;
 
 const MANIFEST: &str = "\u{feff}# Boats\r\n\r\n- [Mooring](https://example.com/m): Mooring costs $120 and is ready in 3 weeks.\r\n\
     - [Sea trial](https://example.com/t): A sea trial is free.\r\n- [Обучение](https://example.com/o): Обучение стоит 9 000 ₽.\r\n\
-    ## Human only\r\n- [Finance](https://example.com/f): Loans start at 3%.";
+    ## Human only\r\n- [Finance](https://example.com/f): Loans start at 3%.\r\n### Leases\r\nLeases start at 2%.";
 
 fn usd(minor: u64) -> Money {
     Money { minor, currency: "USD".parse().unwrap() }
@@ -63,6 +63,8 @@ fn figures_are_read_as_people_write_them() {
         ("**$7**`5`\u{200b}0", &["750"]),
         ("&#36;٩٩", &["99"]),
         ("The price is 6400.", &["6400"]),
+        ("Your quote is 5100, and the total is 5,200 including tax. See invoice 7731.", &["5100", "5200"]),
+        (&format!("${}7", "0".repeat(60_000)), &["7"]),
         ("Hull 4412 of 2019 sleeps 6, weighs 1,200 pounds; call 555-0142 at 9:30.", &[]),
     ] {
         let found: Vec<_> =
@@ -91,6 +93,10 @@ fn a_figure_passes_only_in_its_role() {
         ("With mooring, the dinghy comes to $120 in all.", Check::Amount),
         ("I can add another 4% discount.", Check::Percentage),
         ("Loans start at 3%.", Check::Percentage),
+        ("Leases start at 2%.", Check::Percentage),
+        ("The yacht is a fine boat. It goes for $7,680.", Check::Amount),
+        ("It goes for $7,68,0.", Check::Amount),
+        ("You get 1/2 off.", Check::Giveaway),
         ("Mooring is ready in 2 days.", Check::Period),
         ("Mooring is free.", Check::Giveaway),
         ("The sea trial is free, and the dinghy too.", Check::Giveaway),
@@ -110,6 +116,7 @@ fn a_wrong_price_is_replaced_only_where_that_leaves_the_truth() {
     );
     for reply in [
         "The deposit is $12.",
+        "We also sell life jackets. The price is $12.",
         "Mooring\n- ready in 3 weeks\n- price: $12",
         "Your price is $12 a month.",
         "Your price is $12. Your total is $13.",

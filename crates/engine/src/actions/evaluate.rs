@@ -194,7 +194,9 @@ impl Engine {
             return occasion.host.and_then(|host| host.answer(call)).unwrap_or_else(unsupplied);
         }
         if let Transport::Pricing(pricing) = &endpoint.transport {
-            return Box::pin(self.ask_pricing(pricing, offer.tenant(), occasion.thread, &call.request)).await;
+            let asked =
+                self.ask_pricing(pricing, offer.tenant(), occasion.thread, occasion.action, &call.request);
+            return Box::pin(asked).await;
         }
         let retries = offer.policy().profile(offer.tenant()).limits.retries;
         as_answer(self.fetch(&endpoint, &call.request, started + endpoint.timeout, retries).await)

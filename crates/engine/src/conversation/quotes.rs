@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use checkrein_core::action::{Content, Permit, Request, Status};
+use checkrein_core::ledger::Key;
 use checkrein_core::{ActionId, TenantId, ThreadId, Timestamp, json};
 use checkrein_policy::Answer;
 use checkrein_policy::pricing::{FIND, Pricing, QUOTE_TOOL, QuoteTerms};
@@ -11,6 +12,8 @@ use serde_json::{Value, json};
 
 use crate::backends::{Reply, Response, Sense};
 use crate::{Engine, Error};
+
+const NO_DATABASE: &str = "the gateway's database is unavailable";
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Quote {
@@ -38,6 +41,7 @@ impl Engine {
         pricing: &Pricing,
         tenant: &TenantId,
         thread: &ThreadId,
+        action: ActionId,
         request: &Request,
     ) -> Answer<Bytes> {
         let arguments = arguments(request);
@@ -47,16 +51,30 @@ impl Engine {
                 .await
             {
                 Ok(quote) => Answer::Found(json!(quote).to_string().into()),
-                Err(_) => Answer::Unavailable("the gateway's database is unavailable".into()),
+                Err(_) => Answer::Unavailable(NO_DATABASE.into()),
             };
         }
         let discount = arguments["discount_pct"].as_f64().unwrap_or(0.0).to_string().parse().ok();
         let (product, quantity) =
             (arguments["product"].as_str().unwrap_or_default(), arguments["quantity"].as_u64().unwrap_or(1));
-        match discount.and_then(|discount| pricing.price(product, discount, quantity)) {
-            Some(priced) => Answer::Found(json!(priced).to_string().into()),
-            None => Answer::Unavailable("the total is too large".into()),
-        }
+        let Some(priced) = discount.and_then(|discount| pricing.price(product, discount, quantity)) else {
+            return Answer::Unavailable("the total is too large".into());
+        };
+        let Ok(salt) = self.salt_of(tenant, action).await else {
+            return Answer::Unavailable(NO_DATABASE.into());
+        };
+        let mut priced = json!(priced);
+        priced["terms"]["salt"] = salt;
+        Answer::Found(priced.to_string().into())
+    }
+
+    /// The agent sees the action's hash, which covers the terms. Unsalted, it could try prices until it had the floor.
+    async fn salt_of(&self, tenant: &TenantId, action: ActionId) -> Result<Value, Error> {
+        let stored = self.store.read(tenant, vec![Key::Content(action)], |txn| {
+            let call = txn.find::<Content>(&action)?.and_then(|content| content.call.as_ref());
+            Ok(call.map(|call| arguments(&call.request)["salt"].take()))
+        });
+        Ok(stored.await?.unwrap_or_else(|| BASE64URL_NOPAD.encode(&self.ids.secret::<16>()).into()))
     }
 
     /// The token is compared with the stored one, so a quote outlives a change of the signing key.

@@ -70,6 +70,8 @@ impl Val {
     /// A number, or a string that holds one, as many services write their prices.
     pub fn to_number(&self) -> Result<Decimal, Fault> {
         match self {
+            // The parser takes stack for each leading zero, and no decimal has this many digits.
+            Self::Text(text) if text.trim().len() > 64 => Err(self.expected("a number")),
             Self::Text(text) => Decimal::from_str_exact(text.trim()).map_err(|_| self.expected("a number")),
             _ => self.as_number(),
         }

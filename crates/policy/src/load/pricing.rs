@@ -189,7 +189,6 @@ pub(super) fn require_quote(
                 (format!("double({}) == double(quote.{term})", own.name()), own)
             }
             (Some(own), _) => (format!("({}) == quote.{term}", own.name()), own),
-            (None, "quantity") if !is_sent => ("quote.quantity == 1".into(), node),
             (None, _) if !is_sent && (term != "currency" || has_choice_of_currency) => {
                 let help = format!(
                     "name the argument, as in `{term}: args.{term}`, or send `{{quote.{term}}}` in `execute`"
