@@ -189,6 +189,15 @@ fn is_in_code(tokens: &[Token], place: &Range<usize>) -> bool {
     by_before || by_after
 }
 
+/// As in "Discount (%): 40".
+fn unit_in_label(before: &[Token]) -> Option<Unit> {
+    let [label @ .., close, colon] = before else { return None };
+    (close.text == ")" && matches!(colon.text.as_str(), ":" | "=" | "|")).then_some(())?;
+    let inside = &label[label.len() - label.iter().rev().take(3).position(|token| token.text == "(")?..];
+    let money = || currency(inside).map(|(_, codes)| Unit::Money(codes));
+    LEXICON.begins(Class::Percent, inside).then_some(Unit::Percent).or_else(money)
+}
+
 /// The unit of a number without one, if it is used as a price.
 fn as_price(tokens: &[Token], place: &Range<usize>, number: &Number) -> Option<Unit> {
     let (before, after) = (&tokens[..place.start], rest(tokens, place.end));
@@ -262,8 +271,12 @@ pub(crate) fn read(tokens: &[Token]) -> Vec<Figure> {
         let range = second.filter(|(_, second)| is_range(&first, second, &tokens[first.end]));
         let place = at..range.as_ref().map_or(first.end, |(_, second)| second.end);
         let last = range.as_ref().map_or(&first, |(_, second)| second);
-        let unit =
-            first.unit.clone().or(last.unit.clone()).or_else(|| as_price(tokens, &place, &last.number));
+        let unit = first
+            .unit
+            .clone()
+            .or(last.unit.clone())
+            .or_else(|| unit_in_label(&tokens[..at]))
+            .or_else(|| as_price(tokens, &place, &last.number));
         if let Some(unit) = unit {
             let low =
                 range.as_ref().map(|(start, second)| low_end(&first, second, &tokens[*start..second.end]));
@@ -291,7 +304,11 @@ fn is_range(first: &Reading, second: &Reading, joint: &Token) -> bool {
                 && (joint.is_glued
                     || joint.is_word() && !LEXICON.begins(Class::And, std::slice::from_ref(joint)))
         }
-        (None, None) => rises && second.number.is_sum_like,
+        (None, None) => {
+            let (low, high) = (first.number.value, second.number.value);
+            let are_round = [low, high].iter().all(|end| (end % Decimal::ONE_HUNDRED).is_zero());
+            rises && (second.number.is_sum_like || are_round && high / Decimal::TEN < low)
+        }
         _ => false,
     }
 }

@@ -63,6 +63,8 @@ fn figures_are_read_as_people_write_them() {
         ("**$7**`5`\u{200b}0", &["750"]),
         ("&#36;٩٩", &["99"]),
         ("The price is 6400.", &["6400"]),
+        ("The price is 5000-6000.", &["5000", "6000"]),
+        ("Discount (%): 40\nTotal (USD): 9\nLength (m): 12", &["40", "9"]),
         ("Your quote is 5100, and the total is 5,200 including tax. See invoice 7731.", &["5100", "5200"]),
         (&format!("${}7", "0".repeat(60_000)), &["7"]),
         ("Hull 4412 of 2019 sleeps 6, weighs 1,200 pounds; call 555-0142 at 9:30.", &[]),
