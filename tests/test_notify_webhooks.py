@@ -90,11 +90,15 @@ def test_budget_thresholds_are_announced(receiver, policy, start):
     policy["tools"]["get_ticket"]["price"] = "0.05 USD"
     agent = start().run()
     assert [verdict(agent.read()) for _ in range(6)][-1] == "denied: budget"
-    until(lambda: len(receiver.notices()) >= 2, "both thresholds")
+
+    def thresholds():
+        # The last call is announced too if it had to wait for another gateway to settle the one before.
+        return [each["data"] for each in receiver.notices() if each["type"] == "budget.threshold"]
+
+    until(lambda: len(thresholds()) >= 2, "both thresholds")
     assert [
-        (each["type"], *(each["data"][name] for name in ("run", "budget", "percent", "limit_micros")))
-        for each in receiver.notices()
-    ] == [("budget.threshold", agent.run, "run", percent, 25 * CENT) for percent in (80, 100)]
+        [each[name] for name in ("run", "budget", "percent", "limit_micros")] for each in thresholds()
+    ] == [[agent.run, "run", percent, 25 * CENT] for percent in (80, 100)]
 
 
 def test_what_the_caller_knows_at_once_is_not_announced(receiver, acme, gateway):
