@@ -92,7 +92,6 @@ def test_budget_thresholds_are_announced(receiver, policy, start):
     assert [verdict(agent.read()) for _ in range(6)][-1] == "denied: budget"
 
     def thresholds():
-        # The last call is announced too if it had to wait for another gateway to settle the one before.
         return [each["data"] for each in receiver.notices() if each["type"] == "budget.threshold"]
 
     until(lambda: len(thresholds()) >= 2, "both thresholds")

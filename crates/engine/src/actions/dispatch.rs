@@ -282,7 +282,7 @@ impl Engine {
             _ => (None, false),
         };
         let needs = vec![Key::Action(id), Key::Run(dossier.action.run)];
-        if is_plain_success && !policy.reads_history() {
+        if is_plain_success && offer.tool.price.is_none() && !policy.reads_history() {
             // No later decision depends on this outcome, so the answer need not wait for its commit.
             let record =
                 Command::new(tenant, needs, move |txn| action::record_attempt(txn, &permit, &attempt, 0));
