@@ -11,6 +11,8 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import PROVIDER_KEY, Gateway, Provider, Shop, Tenant, deployment, shop_policy  # noqa: E402
+from harness.fake_stripe import FakeStripe  # noqa: E402
+from harness.mcp import TRACKER_TOKEN, Upstream  # noqa: E402
 
 
 def pytest_configure(config):
@@ -26,6 +28,20 @@ def pytest_runtest_setup(item):
 def shop():
     with Shop() as shop:
         yield shop
+
+
+@pytest.fixture
+def fake():
+    with FakeStripe() as fake:
+        yield fake
+
+
+@pytest.fixture
+def upstream(gateway, transport):
+    """A scripted MCP server, over the `transport` that the test's module names."""
+    gateway.environment["TRACKER_TOKEN"] = TRACKER_TOKEN
+    with Upstream(transport) as upstream:
+        yield upstream
 
 
 @pytest.fixture

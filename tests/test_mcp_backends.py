@@ -54,13 +54,6 @@ def transport():
 
 
 @pytest.fixture
-def upstream(gateway, transport):
-    gateway.environment["TRACKER_TOKEN"] = TRACKER_TOKEN
-    with Upstream(transport) as upstream:
-        yield upstream
-
-
-@pytest.fixture
 def policy(upstream):
     return tracker_policy(upstream)
 

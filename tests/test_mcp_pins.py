@@ -6,7 +6,6 @@ import pytest
 from harness import until, verdict
 from harness.mcp import (
     STATUS_TOOL,
-    TRACKER_TOKEN,
     TRANSPORTS,
     Door,
     Upstream,
@@ -23,13 +22,6 @@ EVERY_TOOL = {"get_issue", "search", "add_note", "close_issue"}
 @pytest.fixture
 def transport():
     return "json"
-
-
-@pytest.fixture
-def upstream(gateway, transport):
-    gateway.environment["TRACKER_TOKEN"] = TRACKER_TOKEN
-    with Upstream(transport) as upstream:
-        yield upstream
 
 
 @pytest.fixture

@@ -19,15 +19,8 @@ from harness.fake_stripe import (
     SEND,
     STRANGER_KEY,
     VERSION,
-    FakeStripe,
     refund,
 )
-
-
-@pytest.fixture
-def fake():
-    with FakeStripe() as fake:
-        yield fake
 
 
 @pytest.fixture

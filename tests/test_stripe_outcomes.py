@@ -6,15 +6,9 @@ Reconciling takes seconds, so a test's cases run side by side, each on a payment
 import pytest
 from harness import fake_stripe as fakes
 from harness import until, verdict
-from harness.fake_stripe import CUSTOMER, DAY, LIST, SEND, FakeStripe, Reply, error, refund
+from harness.fake_stripe import CUSTOMER, DAY, LIST, SEND, Reply, error, refund
 
 EMPTY_LIST = Reply(200, {"object": "list", "data": [], "has_more": False})
-
-
-@pytest.fixture
-def fake():
-    with FakeStripe() as fake:
-        yield fake
 
 
 @pytest.fixture

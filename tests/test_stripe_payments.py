@@ -25,12 +25,6 @@ from harness.policy import arguments
 
 
 @pytest.fixture
-def fake():
-    with FakeStripe() as fake:
-        yield fake
-
-
-@pytest.fixture
 def policy(fake, gateway):
     return fake.policy(gateway)
 

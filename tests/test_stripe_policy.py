@@ -5,16 +5,10 @@ from copy import deepcopy
 
 import pytest
 from harness import REPOSITORY, Tenant, verdict
-from harness.fake_stripe import CONNECTED, CUSTOMER, KEY, READ_ONLY_KEY, SEND, FakeStripe, get_payment, refund
+from harness.fake_stripe import CONNECTED, CUSTOMER, KEY, READ_ONLY_KEY, SEND, get_payment, refund
 
 BACKEND, TOOL = "backends.stripe", "tools.refund"
 EXECUTE, FACT = f"{TOOL}.execute", f"{TOOL}.facts.payment"
-
-
-@pytest.fixture
-def fake():
-    with FakeStripe() as fake:
-        yield fake
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import pytest
 from harness import at_once, verdict
-from harness.fake_stripe import CUSTOMER, KEY, SEND, VERSION, FakeStripe, get_payment, refund
+from harness.fake_stripe import CUSTOMER, KEY, SEND, VERSION, get_payment, refund
 from harness.policy import arguments
 
 # Currencies, and how many units make a whole one at Stripe and in ISO 4217.
@@ -14,12 +14,6 @@ CURRENCY_TABLE = [
     ("HUF TWD", 100, 100),
     ("BHD JOD KWD OMR TND", 1000, 1000),
 ]
-
-
-@pytest.fixture
-def fake():
-    with FakeStripe() as fake:
-        yield fake
 
 
 @pytest.fixture
