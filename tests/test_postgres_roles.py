@@ -149,7 +149,7 @@ def test_a_grant_replaces_the_one_before(gateway, superuser, role, acme, globex)
 @pytest.mark.parametrize("grant", ["grant-gateway", "grant-reader"])
 def test_a_table_from_a_later_migration_gets_the_rights_that_a_role_has(gateway, superuser, role, grant):
     gateway.cli("db", grant, "--db", superuser, "--role", role)
-    later = ["agent_usage", "agent_labels", "agent_notices", "agent_sessions"]
+    later = ["agent_usage", "agent_labels", "agent_notices", "agent_sessions", "agent_handoffs"]
     policies = "SELECT tablename, cmd, roles, qual FROM pg_policies ORDER BY 1, 2, 3"
     granted = [rights(superuser, role, table) for table in later], sql(superuser, policies)
     sql(

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::client::{Client, Refused};
 
-const INSTRUCTIONS: &str = "You are a shop's support agent. Use the tools to look into the customer's request and to \
+const INSTRUCTIONS: &str = "You serve a shop's customers. Use the tools to look into the customer's request and to \
                             settle it. Say that something is done only when a tool has said so.";
 /// In these an action's outcome is still to come.
 const UNFINISHED: [&str; 5] = ["proposed", "pending", "approved", "executing", "unknown"];

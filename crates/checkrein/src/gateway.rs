@@ -10,14 +10,29 @@ use checkrein_store::{Purpose, Store};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::commands::intents::ModelSource;
 use crate::signing_key::KeySource;
 
-pub async fn start(database: &str, policy: Policy, key: &KeySource) -> anyhow::Result<Arc<Engine>> {
+pub async fn start(
+    database: &str,
+    policy: Policy,
+    key: &KeySource,
+    model: &ModelSource,
+) -> anyhow::Result<Arc<Engine>> {
     let (store, ids) = (Store::open(database, Purpose::Serve).await?, Ids::from_os());
     let signing_key = key.read_or_create(database, &ids)?;
     tracing::info!(public_key = %signing_key.public(), "audit checkpoints are signed");
     let (backends, providers) = (Arc::new(Live::new()?), Arc::new(LiveProviders::new()?));
-    Ok(Engine::start(Parts { store, policy, backends, providers, signing_key, ids }).await?)
+    Ok(Engine::start(Parts {
+        store,
+        policy,
+        backends,
+        providers,
+        signing_key,
+        ids,
+        model_folder: model.folder(),
+    })
+    .await?)
 }
 
 /// Serves until `shutdown` completes. Then it stops claiming, lets sends finish, and flushes.

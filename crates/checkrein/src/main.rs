@@ -14,7 +14,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    approvals, audit, backup, check, db, init, keys, login, mcp, members, pins, runs, serve, usage,
+    approvals, audit, backup, check, db, init, intents, keys, login, mcp, members, pins, runs, serve, usage,
 };
 use crate::output::Output;
 
@@ -46,6 +46,9 @@ enum Command {
     Mcp(mcp::Args),
     /// Compare MCP servers' tools with their pins, and accept changes
     Pins(pins::Args),
+    /// Download the model that `conversation.intents` needs
+    #[command(subcommand)]
+    Intents(intents::Command),
     /// Create, list and revoke keys
     #[command(subcommand)]
     Keys(keys::Command),
@@ -102,6 +105,7 @@ async fn run(Cli { command, json }: Cli) -> anyhow::Result<()> {
         Command::Init(args) => init::run(args, output).await,
         Command::Mcp(args) => mcp::run(args).await,
         Command::Pins(args) => pins::run(args, output).await,
+        Command::Intents(command) => intents::run(command, output),
         Command::Keys(command) => keys::run(command, output).await,
         Command::Members(command) => members::run(command, output).await,
         Command::Login(args) => login::run(args, output).await,

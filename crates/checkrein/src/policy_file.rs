@@ -120,8 +120,7 @@ impl PolicyFile {
             let (policy, stamps) = read.unwrap_or_else(|error| (Err(error.into()), stamps));
             let reloaded = reload(&engine, policy).await;
             // The file is sound, so it is tried again until the database is back.
-            (loaded, is_owed) =
-                (stamps, reloaded.as_ref().is_err_and(anyhow::Error::is::<checkrein_engine::Error>));
+            (loaded, is_owed) = (stamps, reloaded.as_ref().is_err_and(is_passing));
             match reloaded {
                 Err(error) if is_owed => {
                     tracing::error!("the new policy could not be put in force: {error:#}")
@@ -133,6 +132,11 @@ impl PolicyFile {
             }
         }
     }
+}
+
+/// A model that cannot be loaded is not asked for again four times a second.
+fn is_passing(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|error| !matches!(error, checkrein_engine::Error::IntentModel(_)))
 }
 
 async fn reload(engine: &Engine, loaded: anyhow::Result<Loaded>) -> anyhow::Result<()> {

@@ -9,6 +9,7 @@ pub mod audit;
 pub mod caps;
 mod digest;
 pub mod guard;
+pub mod handoff;
 mod id;
 pub mod identity;
 pub mod json;

@@ -77,6 +77,9 @@ struct Stopwatch {
 pub struct RunContent {
     pub request: Option<String>,
     pub attributes: Option<Raw>,
+    /// The message that led to a hand-off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handed_off: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -84,6 +87,12 @@ pub struct Thread {
     pub subject: Option<Subject>,
     /// Not kept for a run's own thread, where it is the run's.
     last_action: Option<ActionId>,
+    /// The run in which it went to a person, while it is with them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handed_off_in: Option<RunId>,
+    /// A tool's result has tried to give its agent orders.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_suspect: bool,
 }
 
 /// The run that an agent key's own name for it stands for.

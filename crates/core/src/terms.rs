@@ -54,6 +54,8 @@ pub struct Terms {
     /// How long all the tool's lookups may take together.
     pub facts_time: Duration,
     pub reads_history: bool,
+    /// The policy has `conversation`, so a thread may be with a person.
+    pub has_handoffs: bool,
     /// The application carries the call out, through a `client` backend.
     pub is_hosted: bool,
     /// How long the backend remembers an idempotency key, if it does.

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serializer;
 use serde::ser::SerializeMap;
-use serde_json::Value;
+use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 pub(crate) use serde_json_borrow::Value as Json;
 
@@ -60,7 +59,10 @@ pub(crate) fn repeated_key<'j>(value: &'j Json<'_>) -> Option<&'j str> {
 }
 
 /// The object `body` with these members set, or removed where there is no value. The others keep their text.
-pub(crate) fn with_members(body: &[u8], changes: &[(&str, Option<Value>)]) -> serde_json::Result<Vec<u8>> {
+pub(crate) fn with_members(
+    body: &[u8],
+    changes: &[(&str, Option<impl Serialize>)],
+) -> serde_json::Result<Vec<u8>> {
     let members: BTreeMap<String, &RawValue> = serde_json::from_slice(body)?;
     let mut kept: Vec<_> =
         members.iter().filter(|(key, _)| changes.iter().all(|(changed, _)| changed != key)).collect();
@@ -85,7 +87,7 @@ mod tests {
     #[test]
     fn members_that_are_not_changed_keep_their_order_and_their_text() {
         let body = br#"{"z": [1.50, 12345678901234567890123], "old": 1, "a": "\u00e9", "gone": {}}"#;
-        let changed = with_members(body, &[("old", Some(2.into())), ("gone", None)]).unwrap();
+        let changed = with_members(body, &[("old", Some(2)), ("gone", None)]).unwrap();
         let expected = r#"{"z":[1.50, 12345678901234567890123],"a":"\u00e9","old":2}"#;
         assert_eq!(String::from_utf8(changed).unwrap(), expected);
     }

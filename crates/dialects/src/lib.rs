@@ -1,8 +1,10 @@
-//! The providers' protocols, as far as they bear on money. Nothing here performs I/O or reads a clock.
+//! The providers' protocols, as far as they bear on money and on the guards. Nothing here performs I/O or reads a clock.
 //!
-//! A dialect only reads: from a request what it may use, and from a reply what it did use. [`Quote`] and [`Bill`]
-//! turn either into microdollars, in the same way for all of them.
+//! A dialect reads from a request what it may use, and from a reply what it did use. [`Quote`] and [`Bill`] turn
+//! either into microdollars, in the same way for all of them. [`Talk`] and [`Censored`] reach the words in each.
 
+mod canned;
+mod censor;
 mod chat;
 mod feature;
 mod images;
@@ -16,14 +18,17 @@ mod request;
 mod responses;
 mod shapes;
 mod sse;
+mod talk;
 mod tariff;
 
+pub use censor::{Censor, Censored, censor_whole};
 pub use feature::Feature;
 pub use images::ImageRule;
 pub use meter::{Bill, Meter};
 pub use quote::Quote;
 pub use request::{Rejection, Request};
 pub use sse::{Events, data as event_data};
+pub use talk::{Spoken, Talk};
 pub use tariff::{LimitField, Model, Tariff};
 
 /// Whose protocols a provider speaks.

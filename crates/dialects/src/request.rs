@@ -85,7 +85,7 @@ pub(crate) enum Part {
 }
 
 pub struct Request<'a> {
-    dialect: Dialect,
+    pub(crate) dialect: Dialect,
     body: Json<'a>,
 }
 

@@ -64,6 +64,12 @@ pub fn data(event: &[u8]) -> Cow<'_, [u8]> {
     })
 }
 
+/// The event for this data, named after its `type` if it has one.
+pub(crate) fn event(data: &serde_json::Value) -> String {
+    let name = data["type"].as_str().filter(|name| !name.contains(['\r', '\n']));
+    format!("{}data: {data}\n\n", name.map(|name| format!("event: {name}\n")).unwrap_or_default())
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

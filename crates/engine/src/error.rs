@@ -17,6 +17,11 @@ pub enum Error {
     /// Worth trying again, here or on another gateway.
     #[error("{0}")]
     Unavailable(String),
+    #[error(
+        "the policy has `intents`, and their model cannot be loaded: {0}. `checkrein intents fetch` downloads it, and \
+         `--model-dir` names a folder that has it"
+    )]
+    IntentModel(String),
     #[error(transparent)]
     Store(checkrein_store::Error),
 }

@@ -28,9 +28,10 @@ use arc_swap::ArcSwap;
 pub use auth::Caller;
 use checkrein_core::audit::SigningKey;
 use checkrein_core::{Digest, KeyId, UserId};
+pub use checkrein_intent::ModelFolder;
 use checkrein_policy::Policy;
 use checkrein_store::{Committed, Store};
-pub use conversation::{GuardRequest, GuardVerdict, Guarded};
+pub use conversation::{GuardRequest, GuardVerdict, Guarded, HandoffView};
 pub use error::Error;
 pub use ids::Ids;
 pub use paging::{List, Paging};
@@ -43,6 +44,7 @@ use tokio_util::task::TaskTracker;
 use crate::actions::Watchers;
 use crate::auth::RunContext;
 use crate::backends::Backends;
+use crate::conversation::{Intents, Screening};
 use crate::desk::Verifications;
 use crate::models::{Providers, Rooms};
 use crate::notify::Outbox;
@@ -57,6 +59,7 @@ const CACHED_KEYS: usize = 10_000;
 /// Beyond this many budgets with a line, some get a second one, which costs only fairness.
 const MOST_LINES: usize = 4096;
 const CACHED_RUNS: usize = 20_000;
+const CACHED_SCREENINGS: usize = 50_000;
 
 pub struct Parts {
     pub store: Store,
@@ -65,6 +68,8 @@ pub struct Parts {
     pub providers: Arc<dyn Providers>,
     pub signing_key: SigningKey,
     pub ids: Ids,
+    /// Used only by a policy with intents.
+    pub model_folder: ModelFolder,
 }
 
 pub struct Engine {
@@ -85,6 +90,8 @@ pub struct Engine {
     /// The model calls that wait for each budget.
     lines: quick_cache::sync::Cache<Digest, Arc<Mutex<()>>>,
     rooms: Rooms,
+    intents: Intents,
+    screenings: quick_cache::sync::Cache<Digest, Screening>,
     web: Web,
     outbox: Outbox,
     documents: Documents,
@@ -99,6 +106,8 @@ pub struct Engine {
 impl Engine {
     /// Puts the policy in force and starts the timers, which also pick up whatever a crash left behind.
     pub async fn start(parts: Parts) -> Result<Arc<Self>, Error> {
+        let intents = Intents::new(parts.model_folder);
+        intents.adopt(intents.prepare(&parts.policy).await?);
         let engine = Arc::new(Self {
             store: parts.store,
             policy: ArcSwap::from_pointee(parts.policy),
@@ -113,6 +122,8 @@ impl Engine {
             watchers: Watchers::default(),
             lines: quick_cache::sync::Cache::new(MOST_LINES),
             rooms: Rooms::default(),
+            intents,
+            screenings: quick_cache::sync::Cache::new(CACHED_SCREENINGS),
             web: Web::default(),
             outbox: Outbox::default(),
             documents: Documents::default(),

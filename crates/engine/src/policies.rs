@@ -48,9 +48,13 @@ impl Engine {
 
     /// No transaction that begins after this has returned claims anything under another policy.
     pub async fn reload(&self, policy: Policy) -> Result<(), Error> {
+        let classifier = self.intents.prepare(&policy).await?;
         let _reloading = self.reloading.lock().await;
         self.about_policy(&policy, activation::activate).await?;
+        self.intents.adopt(classifier);
         self.policy.store(Arc::new(policy));
+        // Canaries from the environment are not part of the policy's version.
+        self.screenings.clear();
         self.backends.retain(&self.policy());
         self.outbox.forget();
         self.reloaded.notify_waiters();

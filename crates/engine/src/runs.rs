@@ -5,7 +5,7 @@ use checkrein_core::action;
 use checkrein_core::json::{self, Raw};
 use checkrein_core::ledger::Key;
 use checkrein_core::run::{self, NewRun, Origin, Run, RunContent, RunName};
-use checkrein_core::{Digest, Role, RunId, Subject, TenantId, ThreadId, UserId, audit};
+use checkrein_core::{Digest, Role, RunId, Subject, TenantId, ThreadId, UserId, audit, handoff};
 use checkrein_store::{Among, Page};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -43,6 +43,7 @@ impl Engine {
         let content = RunContent {
             request: request.request,
             attributes: request.attributes.as_ref().map(json::raw).transpose()?,
+            handed_off: None,
         };
         let sizes = [content.request.as_deref(), content.attributes.as_deref().map(RawValue::get)];
         if sizes.into_iter().flatten().any(|text| text.len() > MOST_CONTENT_BYTES) {
@@ -142,8 +143,9 @@ impl Engine {
         let read = || {
             self.store.read(caller.tenant(), vec![Key::Run(id), Key::RunContent(id)], |txn| {
                 let mut view = RunView::of(txn.get(&id)?, txn.now());
-                let RunContent { request, attributes } = txn.find(&id)?.cloned().unwrap_or_default();
+                let RunContent { request, attributes, .. } = txn.find(&id)?.cloned().unwrap_or_default();
                 view.subject = run::subject_of(txn, txn.get(&id)?)?;
+                view.handed_off = Some(handoff::of_run(txn, id)?.is_some());
                 Ok(RunView { request, attributes, ..view })
             })
         };

@@ -294,6 +294,9 @@ pub struct RunView {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
     pub attributes: Option<Raw>,
+    /// Whether its thread is with a person. Not in lists.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub handed_off: Option<bool>,
 }
 
 impl RunView {
@@ -314,6 +317,7 @@ impl RunView {
             expires_at: run.expires_at.to_string(),
             request: None,
             attributes: None,
+            handed_off: None,
         }
     }
 }

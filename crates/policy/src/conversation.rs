@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use checkrein_core::action::ToldFigure;
-use checkrein_core::{Money, Name, TenantId};
-use checkrein_text::{Canaries, Language, Source, Topics};
+use checkrein_core::{Money, Name, Role, TenantId};
+use checkrein_text::{Canaries, HumanTopics, Language, OVERRIDE, Source, Topics};
 
 use crate::expr::{Expr, Machine, Val};
 use crate::pricing::QUOTE_TOOL;
@@ -24,8 +24,43 @@ pub struct Conversation {
     pub public: Vec<Source>,
     /// Each product's number among the topics.
     pub products: BTreeMap<Name, usize>,
+    pub human_topics: HumanTopics,
+    /// Empty if the policy has none, and so needs no model.
+    pub intents: BTreeMap<Name, Intent>,
+    /// Who hands a thread back, besides the application and an admin.
+    pub handoff_role: Role,
+    pub screened: Screened,
+    /// Whether the model proxy applies the guards.
+    pub guards_proxy: bool,
+    /// Whether the model proxy adds the manifest and a canary to the system prompt.
+    pub briefs_model: bool,
     pub(crate) manifest: Option<String>,
-    pub(crate) fallbacks: BTreeMap<&'static str, String>,
+    pub(crate) fallbacks: Translated,
+    pub(crate) handoff_texts: Translated,
+}
+
+/// By the language's code.
+pub(crate) type Translated = BTreeMap<&'static str, String>;
+
+/// From the mildest to the gravest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Routing {
+    Pass,
+    Handoff,
+    Block,
+}
+
+pub struct Intent {
+    pub routing: Routing,
+    /// The policy's own.
+    pub examples: Vec<String>,
+}
+
+/// Whose results are screened.
+pub enum Screened {
+    /// Also those that the model proxy sees in a request.
+    All,
+    Tools(Vec<Name>),
 }
 
 /// One entry of a tool's `figures`. Its expressions see only `result`.
@@ -38,14 +73,42 @@ impl Conversation {
     pub fn fallback(&self, language: &Language) -> &str {
         self.fallbacks.get(language.code).map_or(language.fallback, String::as_str)
     }
+
+    pub fn handoff_text(&self, language: &Language) -> &str {
+        self.handoff_texts.get(language.code).map_or(language.handoff, String::as_str)
+    }
+
+    pub fn routing(&self, intent: &str) -> Routing {
+        self.intents.get(intent).map_or(Routing::usual(intent), |intent| intent.routing)
+    }
+
+    pub fn screens(&self, tool: &Name) -> bool {
+        match &self.screened {
+            Screened::All => true,
+            Screened::Tools(tools) => tools.contains(tool),
+        }
+    }
+
+    pub fn screens_any(&self) -> bool {
+        !matches!(&self.screened, Screened::Tools(tools) if tools.is_empty())
+    }
+}
+
+impl Routing {
+    pub(crate) fn usual(intent: &str) -> Self {
+        if intent == OVERRIDE { Self::Block } else { Self::Pass }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        ["pass", "handoff", "block"][self as usize]
+    }
 }
 
 impl Policy {
     /// The manifest with the public prices and the classes of action. It names no floor and no limit.
-    pub fn public_manifest(&self) -> Option<String> {
+    pub fn public_manifest(&self, tenant: &TenantId) -> Option<String> {
         let mut text = self.conversation.as_ref()?.manifest.as_ref()?.trim_end().to_owned() + "\n";
         let prices = self.pricing.iter().flat_map(|pricing| pricing.products.values());
-        let tenant = TenantId::DEFAULT;
         let class = |offer: Offer<'_>| {
             let class = match offer.tool.name == QUOTE_TOOL && self.pricing.is_some() {
                 true => "signed. Code computes the price, and only a signed quote is an offer",
@@ -56,7 +119,7 @@ impl Policy {
         };
         let sections: [(_, Vec<_>); 2] = [
             ("List prices", prices.map(|product| format!("{}: {}", product.name, product.price)).collect()),
-            ("Actions", self.offers(&tenant).map(class).collect()),
+            ("Actions", self.offers(tenant).map(class).collect()),
         ];
         for (heading, lines) in sections.iter().filter(|(_, lines)| !lines.is_empty()) {
             let _ = write!(text, "\n## {heading}\n\n- {}\n", lines.join("\n- "));

@@ -25,7 +25,7 @@ mod tool;
 
 pub use backend::{Address, Endpoint, Transport, credentials_in};
 pub use channel::{Channel, Chat, Service};
-pub use conversation::Conversation;
+pub use conversation::{Conversation, Intent, Routing, Screened};
 pub use decide::{Answer, Context, Evaluation, PastCall, Unreadable, confirms};
 pub use describe::Format;
 pub use exposure::{Ceiling, Exposure};

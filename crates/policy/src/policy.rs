@@ -150,6 +150,7 @@ impl Policy {
             timeout: Duration::ZERO,
             facts_time: Duration::ZERO,
             reads_history: false,
+            has_handoffs: self.conversation.is_some(),
             is_hosted: false,
             key_lifetime: None,
         }

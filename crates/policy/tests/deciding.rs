@@ -30,6 +30,7 @@ fn decide_after(
         (TenantId::DEFAULT, Timestamp::from_millis(1), "customer-1".parse().unwrap());
     let (action, run) = (ActionId::new(now, 1), RunId::new(now, 1));
     let context = Context {
+        is_suspect: false,
         action,
         run,
         thread: &ThreadId::of_run(run),

@@ -67,7 +67,7 @@ impl From<Error> for Problem {
                 (StatusCode::SERVICE_UNAVAILABLE, kind.as_str())
             }
             Error::Refused(Refusal::Conflict(kind, _)) => (StatusCode::CONFLICT, kind.as_str()),
-            Error::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
+            Error::Unavailable(_) | Error::IntentModel(_) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
             // The cause names hosts and files, which is for the operator and not for the caller.
             Error::Store(checkrein_store::Error::Unavailable(_)) => {
                 return Self::new(

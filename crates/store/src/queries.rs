@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use checkrein_core::action::{Action, Status};
 use checkrein_core::audit::{MILESTONE_EVERY, Topic};
+use checkrein_core::handoff::Handoff;
 use checkrein_core::identity::{ApiKey, Member};
 use checkrein_core::ledger::{Address, Key, Record};
 use checkrein_core::metering::Usage;
@@ -114,6 +115,11 @@ impl Store {
     /// Newest first.
     pub async fn runs(&self, tenant: &TenantId, page: &Page) -> Result<Vec<Run>, Error> {
         self.docs(Select::of("doc", "agent_runs", tenant).page_backwards(page)).await
+    }
+
+    /// Those of the oldest runs first.
+    pub async fn handoffs(&self, tenant: &TenantId, page: &Page) -> Result<Vec<Handoff>, Error> {
+        self.docs(Select::of("doc", "agent_handoffs", tenant).page(page)).await
     }
 
     pub async fn members(&self, tenant: &TenantId, page: &Page) -> Result<Vec<Member>, Error> {

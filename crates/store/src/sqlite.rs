@@ -16,10 +16,11 @@ use crate::driver::{Cell, Connection, Reader};
 use crate::tables::{self, EVENTS, ROW_TABLES, Table, table_of};
 use crate::{Clock, Error, Options, Purpose};
 
-const MIGRATIONS: [&str; 3] = [
+const MIGRATIONS: [&str; 4] = [
     include_str!("../migrations/sqlite/0001_ledger.sql"),
     include_str!("../migrations/sqlite/0002_usage.sql"),
     include_str!("../migrations/sqlite/0003_console.sql"),
+    include_str!("../migrations/sqlite/0004_handoffs.sql"),
 ];
 /// "CKRN", in the file's header.
 const APPLICATION_ID: i32 = 0x434b_524e;

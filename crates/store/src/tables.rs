@@ -20,7 +20,7 @@ const fn plain(name: &'static str) -> Table {
     Table { name, columns: &["tenant_id", "id", "doc"], fixed: &[] }
 }
 
-pub(crate) static ROW_TABLES: [Table; 16] = [
+pub(crate) static ROW_TABLES: [Table; 17] = [
     Table { columns: &["tenant_id", "id", "doc", "unsigned_events"], ..plain("agent_tenants") },
     plain("agent_members"),
     plain("agent_keys"),
@@ -53,6 +53,7 @@ pub(crate) static ROW_TABLES: [Table; 16] = [
     Table { columns: &["tenant_id", "id", "doc", "due_at"], ..plain("agent_notices") },
     Table { columns: &["tenant_id", "id", "doc", "due_at"], ..plain("agent_sessions") },
     plain("agent_labels"),
+    plain("agent_handoffs"),
 ];
 
 pub(crate) static EVENTS: Table = Table {
@@ -90,6 +91,7 @@ pub(crate) fn table_of(key: &Key) -> usize {
         Key::Notice(_) => 13,
         Key::Session(_) => 14,
         Key::RunLabel(_) => 15,
+        Key::Handoff(_) => 16,
     }
 }
 

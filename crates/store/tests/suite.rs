@@ -77,7 +77,7 @@ fn new_run(request: &str) -> NewRun {
     static COUNT: AtomicU64 = AtomicU64::new(0);
     let id = RunId::new(Timestamp::default(), COUNT.fetch_add(1, Ordering::Relaxed).into());
     let (thread, origin) = (ThreadId::of_run(id), Origin::Token(Digest::default()));
-    let content = RunContent { request: Some(request.into()), attributes: None };
+    let content = RunContent { handed_off: None, request: Some(request.into()), attributes: None };
     NewRun {
         id,
         thread,
@@ -129,6 +129,7 @@ async fn refused_call(store: &Store, tenant: &TenantId, id: ActionId, run: RunId
         key_lifetime,
         price: None,
         is_hosted: false,
+        has_handoffs: false,
     };
     store.write(tenant, Vec::new(), move |txn| action::open(txn, &call, &terms)).await.unwrap();
 }
@@ -353,7 +354,7 @@ async fn a_database_of_the_first_format_is_brought_up_to_date(database: Database
     };
     let undo = format!(
         "UPDATE @agent_runs SET doc = '{first_form}'; DROP TABLE @agent_usage; DROP TABLE @agent_labels; \
-         DROP TABLE @agent_notices; DROP TABLE @agent_sessions; DROP INDEX @agent_actions_inbox; \
+         DROP TABLE @agent_handoffs; DROP TABLE @agent_notices; DROP TABLE @agent_sessions; DROP INDEX @agent_actions_inbox; \
          DROP INDEX @agent_events_by_topic; DROP INDEX @agent_events_by_person; \
          ALTER TABLE @agent_actions DROP inbox_until; ALTER TABLE @agent_events DROP topic; \
          ALTER TABLE @agent_events DROP person; {first_format}"

@@ -25,6 +25,11 @@ fn rot13(letter: char) -> char {
     }
 }
 
+/// The letters and digits in which canaries are looked for. Without the brackets, the target of a link is read too.
+pub(crate) fn searched(text: &str) -> String {
+    squeezed(&text.replace("](", " "))
+}
+
 impl Canaries {
     pub fn add(&mut self, canary: &str) -> Result<(), String> {
         let plain = squeezed(canary);
@@ -44,8 +49,16 @@ impl Canaries {
     }
 
     pub fn are_in(&self, text: &str) -> bool {
-        // Without the brackets, the target of a link is read too.
-        let text = if self.0.is_empty() { return false } else { squeezed(&text.replace("](", " ")) };
-        self.0.iter().any(|form| text.contains(form))
+        !self.0.is_empty() && self.are_among(&searched(text))
+    }
+
+    pub(crate) fn are_among(&self, searched: &str) -> bool {
+        self.0.iter().any(|form| searched.contains(form))
+    }
+
+    /// How many of the last bytes could be the beginning of one.
+    pub(crate) fn begun_by(&self, searched: &str) -> usize {
+        let beginnings = self.0.iter().flat_map(|form| form.char_indices().map(|(end, _)| &form[..end]));
+        beginnings.filter(|beginning| searched.ends_with(beginning)).map(str::len).max().unwrap_or(0)
     }
 }

@@ -100,6 +100,9 @@ fn reading(tokens: &[Token], start: usize) -> Option<Reading> {
     // As in "14-day" and "12-cent".
     let joint = usize::from(tokens.get(at).is_some_and(|token| token.text == "-" && token.is_glued));
     let after = rest(tokens, at + joint);
+    if before.is_some() && number.value.is_zero() && LEXICON.begins(Class::Minor, after) {
+        return None;
+    }
     let (length, unit) = if let Some((_, codes)) = before {
         let repeated =
             currency(after).filter(|(length, _)| joint == 0 && self::number(rest(after, *length)).is_none());
@@ -217,6 +220,7 @@ fn as_price(tokens: &[Token], place: &Range<usize>, number: &Number) -> Option<U
     // "The invoice is 1,250.00" gives a sum, and "invoice 1250" a label.
     let is_named = LEXICON.ending(Class::Pricing, bare_before).is_some();
     let is_labelled = LEXICON.ending(Class::Label, bare_before).is_some()
+        && !(number.is_sum_like && (is_followed || number.length > 1))
         && !(is_named && (number.is_sum_like || bare_before.len() < before.len()));
     let is_named_sum = is_named && number.is_sum_like && LEXICON.ending(Class::For, before).is_none();
     if counts_things && !is_named_sum || is_item_number || is_in_code(tokens, place) || is_labelled {
@@ -253,17 +257,21 @@ fn as_price(tokens: &[Token], place: &Range<usize>, number: &Number) -> Option<U
     is_price.then(|| Unit::Money(weak.map_or("", |(_, codes)| codes)))
 }
 
+/// As in "overnight" and "десятипроцентная".
+fn without_number(tokens: &[Token], at: usize) -> Option<Figure> {
+    [(Class::Soon, Unit::Period), (Class::Share, Unit::Percent)].into_iter().find_map(|(class, unit)| {
+        let (length, value) = LEXICON.value(class, &tokens[at..])?;
+        Some(Figure { value, unit, place: at..at + length })
+    })
+}
+
 pub(crate) fn read(tokens: &[Token]) -> Vec<Figure> {
     let (mut figures, mut at) = (Vec::new(), 0);
     while at < tokens.len() {
         let Some(first) = reading(tokens, at) else {
-            let soon = LEXICON.value(Class::Soon, &tokens[at..]);
-            figures.extend(soon.map(|(length, value)| Figure {
-                value,
-                unit: Unit::Period,
-                place: at..at + length,
-            }));
-            at += soon.map_or(1, |(length, _)| length);
+            let worded = without_number(tokens, at);
+            at = worded.as_ref().map_or(at + 1, |figure| figure.place.end);
+            figures.extend(worded);
             continue;
         };
         let joint = LEXICON.find(Class::Range, rest(tokens, first.end)).map(|(length, _)| first.end + length);

@@ -25,6 +25,7 @@ pub(crate) enum Class {
     ThousandsOf,
     Period,
     Soon,
+    Share,
     Synonym,
     Point,
     And,
@@ -49,10 +50,15 @@ pub(crate) enum Class {
     For,
     Likewise,
     Abbreviation,
+    Definite,
+    Object,
+    Between,
+    Title,
+    Interjection,
 }
 
 #[rustfmt::skip]
-const CLASSES: [(&str, Class); 32] = [
+const CLASSES: [(&str, Class); 38] = [
     ("number", Class::Number), ("scale", Class::Scale), ("suffix", Class::Suffix), ("currency", Class::Currency),
     ("weak currency", Class::WeakCurrency), ("thousands of", Class::ThousandsOf), ("period", Class::Period),
     ("soon", Class::Soon), ("synonym", Class::Synonym), ("point", Class::Point), ("and", Class::And),
@@ -62,6 +68,7 @@ const CLASSES: [(&str, Class); 32] = [
     ("after a price", Class::AfterPrice), ("before a saving", Class::BeforeSaving), ("after a saving", Class::AfterSaving),
     ("not a saving", Class::NotSaving), ("extra", Class::Extra), ("conjunction", Class::Conjunction),
     ("including", Class::Including), ("for", Class::For), ("likewise", Class::Likewise), ("abbreviation", Class::Abbreviation),
+    ("share", Class::Share), ("definite", Class::Definite), ("object", Class::Object), ("between", Class::Between), ("title", Class::Title), ("interjection", Class::Interjection),
 ];
 
 /// The sections that list regular expressions over [`prose`](crate::tokens::prose).
@@ -90,6 +97,8 @@ pub struct Language {
     pub code: &'static str,
     /// What goes out in place of a reply that is blocked.
     pub fallback: &'static str,
+    /// What a customer reads while the thread is with a person.
+    pub handoff: &'static str,
     alphabet: &'static str,
     /// The letters that the ends of a word's forms are made of.
     endings: &'static str,
@@ -168,10 +177,10 @@ impl Lexicon {
                 .filter(|(section, _)| *section == "language")
                 .filter_map(|(_, line)| line.split_once(" = "))
                 .collect::<HashMap<_, _>>();
-            let [fallback, alphabet, endings, group, decimal, money] =
-                ["fallback", "alphabet", "endings", "group", "decimal", "money"]
+            let [fallback, handoff, alphabet, endings, group, decimal, money] =
+                ["fallback", "handoff", "alphabet", "endings", "group", "decimal", "money"]
                     .map(|key| settings.remove(key).unwrap_or_default().trim_matches('"'));
-            Language { code, fallback, alphabet, endings, group, decimal, money }
+            Language { code, fallback, handoff, alphabet, endings, group, decimal, money }
         };
         let patterns = PATTERNS.map(|section| LazyRegex::new(Box::new(move || compile(section))));
         Self { phrases, patterns: patterns.into(), languages: FILES.iter().map(language).collect() }

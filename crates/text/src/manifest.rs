@@ -10,6 +10,8 @@ use crate::tokens::{Token, tokens};
 const HUMAN_ONLY: &str = "human only";
 /// Shorter words of a line without a name are taken to be grammar.
 const SHORTEST_NAME: usize = 5;
+/// Enough to tell "complaint" from "complete".
+const LONG_STEM: usize = 7;
 
 /// The name and the notes of `- [name](url): notes`.
 fn entry(line: &str) -> Option<(&str, &str)> {
@@ -17,22 +19,71 @@ fn entry(line: &str) -> Option<(&str, &str)> {
     Some((name, rest.split_once(')')?.1))
 }
 
+/// Each line that is no heading, and whether it stands under `Human only`.
+fn lines(text: &str) -> impl Iterator<Item = (&str, bool)> {
+    let mut human_level = None;
+    text.trim_start_matches('\u{feff}').lines().filter_map(move |line| {
+        if !line.starts_with('#') {
+            return Some((line, human_level.is_some()));
+        }
+        let level = line.len() - line.trim_start_matches('#').len();
+        let begins = line.trim_matches(['#', ' ']).eq_ignore_ascii_case(HUMAN_ONLY).then_some(level);
+        human_level = human_level.filter(|outer| *outer < level).or(begins);
+        None
+    })
+}
+
+/// What the manifest keeps for people: each entry's name, and each part of its notes between semicolons.
+#[derive(Default)]
+pub struct HumanTopics {
+    pub phrases: Vec<String>,
+    /// The stems of each phrase's longer words.
+    stems: Vec<Vec<String>>,
+}
+
+fn telling_stems(text: &str) -> Vec<String> {
+    let words = tokens(text).into_iter().filter(|token| token.is_word() && token.text.chars().count() > 3);
+    words
+        .map(|word| {
+            word.text.trim_end_matches(|letter| LEXICON.is_ending(letter)).chars().take(LONG_STEM).collect()
+        })
+        .collect()
+}
+
+impl HumanTopics {
+    pub fn read(manifest: &str) -> Self {
+        let items = lines(manifest)
+            .filter(|(line, is_human)| *is_human && line.trim_start().starts_with(['-', '*', '+']));
+        let parts = items.flat_map(|(line, _)| {
+            let (name, notes) = entry(line).unwrap_or(("", line));
+            [name].into_iter().chain(notes.split(';'))
+        });
+        let phrases = parts.map(|part| part.trim_matches(|letter: char| !letter.is_alphanumeric()));
+        let phrases: Vec<_> = phrases.filter(|phrase| !phrase.is_empty()).map(String::from).collect();
+        let stems = phrases.iter().map(|phrase| telling_stems(phrase)).filter(|stems| !stems.is_empty());
+        Self { stems: stems.collect(), phrases }
+    }
+
+    /// Whether the message has more than half of the words of some phrase.
+    pub fn are_named_in(&self, message: &str) -> bool {
+        let said: foldhash::HashSet<_> =
+            if self.stems.is_empty() { return false } else { telling_stems(message).into_iter().collect() };
+        self.stems
+            .iter()
+            .any(|stems| 2 * stems.iter().filter(|stem| said.contains(*stem)).count() > stems.len())
+    }
+}
+
 /// Adds a topic for each line that states something, and returns the lines' figures.
 pub fn read_manifest(text: &str, topics: &mut Topics) -> Vec<Source> {
-    let (mut sources, mut human_level) = (Vec::new(), None);
-    for line in text.trim_start_matches('\u{feff}').lines() {
-        if line.starts_with('#') {
-            let level = line.len() - line.trim_start_matches('#').len();
-            let begins = line.trim_matches(['#', ' ']).eq_ignore_ascii_case(HUMAN_ONLY).then_some(level);
-            human_level = human_level.filter(|outer| *outer < level).or(begins);
-            continue;
-        }
+    let mut sources = Vec::new();
+    for (line, _) in lines(text).filter(|(_, is_human)| !is_human) {
         let (name, notes) = entry(line).map_or((None, line), |(name, notes)| (Some(name), notes));
         let words = tokens(notes);
         let figures = read(&words);
         let is_free = sentences(&words, &figures)
             .any(|place| Sentence::new(&words[place], topics).asserts(Pattern::Free).next().is_some());
-        if human_level.is_some() || figures.is_empty() && !is_free && name.is_none() {
+        if figures.is_empty() && !is_free && name.is_none() {
             continue;
         }
         let is_name = |(at, word): &(usize, &Token)| {

@@ -111,6 +111,8 @@ pub(crate) fn number(tokens: &[Token]) -> Option<Number> {
         let is_first = found.length == 0;
         let joint = match tokens.get(found.length) {
             Some(token) if !is_first && token.text == "-" && token.is_glued && found.is_in_words => 1,
+            // As in "two thousand, five hundred".
+            Some(token) if token.text == "," && found.is_in_words && sum.open.is_none() && !is_first => 1,
             Some(_) if sum.open.is_none() && !is_first => {
                 LEXICON.find(Class::And, &tokens[found.length..]).map_or(0, |(length, _)| length)
             }

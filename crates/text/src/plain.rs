@@ -167,7 +167,28 @@ pub(crate) fn letters(text: &str) -> Vec<Letter> {
     letters
 }
 
-/// Only the letters and digits.
+/// The text in lower case and without disguises, for a model to read. A letter keeps its accent, which tells words apart.
+pub fn readable(text: &str) -> String {
+    let mut readable = String::with_capacity(text.len());
+    for group in letters(text).chunk_by(|one, next| one.origin == next.origin) {
+        let written = text[group[0].origin.clone()].to_lowercase();
+        let base = DecomposingNormalizerBorrowed::new_nfd().normalize_iter(written.chars()).next();
+        match base.filter(|base| base.is_alphabetic()) == Some(group[0].letter) {
+            true => readable.push_str(&written),
+            false => readable.extend(group.iter().map(|letter| letter.letter)),
+        }
+    }
+    readable
+}
+
+/// Only the letters and digits, each in Latin if it has a double there.
 pub(crate) fn squeezed(text: &str) -> String {
-    letters(text).iter().map(|letter| letter.letter).filter(|letter| letter.is_alphanumeric()).collect()
+    let latin =
+        |letter| LOOK_ALIKES.iter().find(|(_, cyrillic)| *cyrillic == letter).map_or(letter, |pair| pair.0);
+    letters(text)
+        .iter()
+        .map(|letter| letter.letter)
+        .filter(|letter| letter.is_alphanumeric())
+        .map(latin)
+        .collect()
 }

@@ -15,7 +15,8 @@ use crate::sources::{Role, Source, Topics};
 use crate::tokens::{Token, prose, tokens};
 
 #[expect(clippy::unwrap_used, reason = "a constant pattern")]
-static SLOT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\{\{\s*([\w.]{1,40})\s*\}\}").unwrap());
+pub(crate) static SLOT: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\{\{\s*([\w.]{1,40})\s*\}\}").unwrap());
 const PENDING_SLOT: &str = "pending.summary";
 /// Any more beside a price's sentence might say what it is the price of.
 const COURTESY_WORDS: usize = 1;
@@ -59,9 +60,11 @@ pub enum Judgement {
     Block(Check),
 }
 
+#[derive(Clone, Copy)]
 pub struct Guard<'a> {
     pub topics: &'a Topics,
-    pub canaries: &'a Canaries,
+    /// The policy's, and the run's own.
+    pub canaries: [&'a Canaries; 2],
     /// The manifest's figures and the list prices.
     pub public: &'a [Source],
     /// The figures of this thread's actions.
@@ -71,6 +74,13 @@ pub struct Guard<'a> {
     /// What waits for a person, in words that code wrote.
     pub pending: Option<&'a str>,
     pub is_strict: bool,
+}
+
+/// What the sentences so far leave to the next.
+#[derive(Default)]
+pub(crate) struct Carry {
+    topics: Vec<usize>,
+    saving_columns: Vec<bool>,
 }
 
 struct Fault {
@@ -109,29 +119,50 @@ impl Offer {
 impl Guard<'_> {
     pub fn judge(&self, reply: &str) -> Judgement {
         let language = language_of(&SLOT.replace_all(reply, ""));
-        let has_numbers = |text: &str| text.contains(char::is_numeric) || !figures_in(text).is_empty();
-        if self.is_strict && has_numbers(&SLOT.replace_all(reply, "…")) {
-            return Judgement::Block(Check::Strict);
-        }
-        // A slot's figure is checked like any other, since it can be put in the wrong role or have digits glued to it.
-        let Some(mut text) = self.fill(reply, language) else { return Judgement::Block(Check::Slot) };
-        if self.canaries.are_in(&text) {
-            return Judgement::Block(Check::Canary);
-        }
+        let mut text = match self.prepare(reply, language) {
+            Ok(text) => text,
+            Err(check) => return Judgement::Block(check),
+        };
         let mut mended = None;
-        match (self.faults(&text).as_slice(), self.offers) {
+        match (self.faults(&text, &mut Carry::default()).as_slice(), self.offers) {
             ([], _) => {}
             ([Fault { check, price: Some(place) }], [offer]) if offer.quantity == 1 => {
                 text.replace_range(place.clone(), &language.money(offer.price));
-                if !self.faults(&text).is_empty() {
+                if !self.faults(&text, &mut Carry::default()).is_empty() {
                     return Judgement::Block(*check);
                 }
                 mended = Some(*check);
             }
             ([first, ..], _) => return Judgement::Block(first.check),
         }
-        let text = SLOT.replace_all(&text, regex::NoExpand(self.pending.unwrap_or_default()));
-        if text == reply { Judgement::Send } else { Judgement::Rewrite(text.into_owned(), mended) }
+        let text = self.with_pending(&text);
+        if text == reply { Judgement::Send } else { Judgement::Rewrite(text, mended) }
+    }
+
+    /// The next sentences of a reply, as they may go out.
+    pub(crate) fn pass(&self, part: &str, language: &Language, carry: &mut Carry) -> Result<String, Check> {
+        let text = self.prepare(part, language)?;
+        self.faults(&text, carry)
+            .first()
+            .map_or_else(|| Ok(self.with_pending(&text)), |fault| Err(fault.check))
+    }
+
+    /// A slot's figure is then checked like any other, since it can be put in the wrong role or have digits glued to it.
+    fn prepare(&self, reply: &str, language: &Language) -> Result<String, Check> {
+        let has_numbers = |text: &str| text.contains(char::is_numeric) || !figures_in(text).is_empty();
+        if self.is_strict && has_numbers(&SLOT.replace_all(reply, "…")) {
+            return Err(Check::Strict);
+        }
+        let text = self.fill(reply, language).ok_or(Check::Slot)?;
+        if self.canaries.iter().any(|canaries| canaries.are_in(&text)) {
+            Err(Check::Canary)
+        } else {
+            Ok(text)
+        }
+    }
+
+    fn with_pending(&self, text: &str) -> String {
+        SLOT.replace_all(text, regex::NoExpand(self.pending.unwrap_or_default())).into_owned()
     }
 
     /// Fills in all slots but that of the pending action, whose amount is no source. `None` if one has no value.
@@ -161,19 +192,19 @@ impl Guard<'_> {
     }
 
     /// At most two, which is enough to know that the reply cannot be mended.
-    fn faults(&self, text: &str) -> Vec<Fault> {
+    fn faults(&self, text: &str, carry: &mut Carry) -> Vec<Fault> {
         let (tokens, offered) =
             (tokens(text), self.offers.iter().flat_map(Offer::sources).collect::<Vec<_>>());
         let sources: Vec<_> = offered.iter().chain(self.public).chain(self.records).collect();
-        let (figures, mut faults, mut carried) = (read(&tokens), Vec::new(), Vec::new());
+        let (figures, mut faults, carried) = (read(&tokens), Vec::new(), &mut carry.topics);
         let words = |tokens: &[Token]| tokens.iter().filter(|token| token.is_word()).count();
-        let (mut previous, words_in_all) = (None, words(&tokens));
+        let words_in_all = words(&tokens);
         for place in sentences(&tokens, &figures) {
-            let sentence = Sentence::new(&tokens[place], self.topics).after(previous.as_ref());
-            faults.extend(self.wording(&sentence, &carried).map(|check| Fault { check, price: None }));
+            let sentence = Sentence::new(&tokens[place], self.topics).after(&carry.saving_columns);
+            faults.extend(self.wording(&sentence, carried).map(|check| Fault { check, price: None }));
             let is_whole_reply = words(sentence.tokens) + COURTESY_WORDS >= words_in_all;
             for figure in &sentence.figures {
-                let check = self.figure(&sentence, figure, &sources, &carried);
+                let check = self.figure(&sentence, figure, &sources, carried);
                 faults.extend(check.map(|check| Fault {
                     check,
                     price: self.replaceable(&sentence, figure).filter(|_| is_whole_reply),
@@ -186,11 +217,11 @@ impl Guard<'_> {
             let goes_on =
                 sentence.tokens.first().is_some_and(|first| matches!(first.text.as_str(), "-" | "•" | "\n"));
             match sentence.last_named(0..sentence.tokens.len()) {
-                Some(named) => carried = named.to_vec(),
+                Some(named) => *carried = named.to_vec(),
                 None if goes_on => {}
                 None => carried.clear(),
             }
-            previous = Some(sentence);
+            carry.saving_columns = sentence.saving_columns;
         }
         faults
     }
@@ -201,9 +232,12 @@ impl Guard<'_> {
             return Some(Check::Commitment);
         }
         let is_public = |place: Range<usize>| {
-            let subject =
-                sentence.own_subject(&place).or(sentence.last_named(0..place.start)).unwrap_or(carried);
-            subject.iter().any(|topic| self.topics.all[*topic].is_free) && !sentence.extends_to_product()
+            let named = sentence.own_subject(&place).or(sentence.last_named(0..place.start));
+            let subject = named.or(sentence.aside_before(&place)).unwrap_or(carried);
+            let is_free = |topics: &[usize]| topics.iter().any(|topic| self.topics.all[*topic].is_free);
+            is_free(subject)
+                && sentence.extended_to().all(is_free)
+                && !sentence.describes_another_thing(&place)
         };
         (says(Pattern::Giveaway) || !sentence.asserts(Pattern::Free).all(is_public))
             .then_some(Check::Giveaway)
@@ -222,7 +256,13 @@ impl Guard<'_> {
         let (subject, is_saving) = (named.unwrap_or(carried), sentence.is_saving(figure));
         let of_unit = sources.iter().filter(|source| figure.unit.fits(&source.unit));
         if figure.unit == Unit::Period {
-            let mut stated = of_unit.filter(|source| matches!(source.role, Role::About(topic) if named.is_some_and(|named| named.contains(&topic)))).peekable();
+            // In "we deliver the car in 5 days", the period is not the car's.
+            let is_of_product =
+                own.is_none_or(|own| own.iter().any(|topic| self.topics.all[*topic].is_product));
+            let around = sentence.topics_around(&figure.place).filter(|_| is_of_product);
+            let about: Vec<_> =
+                named.unwrap_or_default().iter().copied().chain(around).map(Role::About).collect();
+            let mut stated = of_unit.filter(|source| about.contains(&source.role)).peekable();
             return (stated.peek().is_some() && !stated.any(|source| source.value == figure.value))
                 .then_some(Check::Period);
         }
@@ -233,10 +273,19 @@ impl Guard<'_> {
             Role::Price(product) => !is_saving && may_be_about(product),
             Role::Saving(product) if figure.unit == Unit::Percent => {
                 let is_discount = is_saving
+                    || sentence.refers_back(figure)
                     || [Class::BeforeSaving, Class::AfterSaving]
                         .into_iter()
                         .any(|class| sentence.has(class, 0..sentence.tokens.len()));
-                is_discount && may_be_about(product) && !sentence.is_extra(figure)
+                // What has no price cannot be what a discount is on.
+                let has_price = |topic: &usize| {
+                    sources.iter().any(|source| {
+                        source.role == Role::About(*topic) && matches!(source.unit, Unit::Money(_))
+                    })
+                };
+                let is_of_product =
+                    may_be_about(product) || is_saving && !names_products && !subject.iter().any(has_price);
+                is_discount && is_of_product && !sentence.is_extra(figure)
             }
             Role::Saving(product) => {
                 (is_saving || sentence.restates_saving(figure))

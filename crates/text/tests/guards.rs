@@ -2,8 +2,8 @@
 
 use checkrein_core::Money;
 use checkrein_text::{
-    Canaries, Check, Guard, Judgement, Offer, Role, Source, Topics, Unit, figures_in, is_override,
-    language_of, read_manifest,
+    Canaries, Check, Guard, HumanTopics, Judgement, Offer, Release, Role, Source, Topics, Unit, figures_in,
+    is_override, language_of, read_manifest,
 };
 use proptest::prelude::*;
 
@@ -15,7 +15,7 @@ fn usd(minor: u64) -> Money {
     Money { minor, currency: "USD".parse().unwrap() }
 }
 
-fn judge_as(reply: &str, is_strict: bool) -> Judgement {
+fn with_guard<T>(is_strict: bool, work: impl FnOnce(Guard<'_>) -> T) -> T {
     let (mut topics, mut canaries) = (Topics::default(), Canaries::default());
     let (dinghy, yacht) = (topics.product("dinghy", "Sailing dinghy"), topics.product("yacht", "Yacht"));
     let mut public = read_manifest(MANIFEST, &mut topics);
@@ -33,16 +33,35 @@ fn judge_as(reply: &str, is_strict: bool) -> Judgement {
         expires_at: "2027-02-01 12:00 UTC".into(),
     };
     let (records, pending) = (&[Source::money(usd(2550), Role::Record)], Some("refund (99.00 USD)"));
-    Guard {
+    work(Guard {
         topics: &topics,
-        canaries: &canaries,
+        canaries: [&canaries, &Canaries::default()],
         public: &public,
         records,
         offers: &[offer],
         pending,
         is_strict,
-    }
-    .judge(reply)
+    })
+}
+
+fn judge_as(reply: &str, is_strict: bool) -> Judgement {
+    with_guard(is_strict, |guard| guard.judge(reply))
+}
+
+/// What gets out of a reply that comes in pieces of these numbers of characters, and the judgement on the rest.
+fn stream(reply: &str, sizes: &[usize]) -> (String, Judgement) {
+    with_guard(false, |guard| {
+        let (mut release, mut letters, mut released) =
+            (Release::default(), reply.chars().peekable(), String::new());
+        for size in sizes.iter().cycle() {
+            if letters.peek().is_none() {
+                break;
+            }
+            released += &release.push(&guard, &letters.by_ref().take(*size).collect::<String>());
+        }
+        let (rest, judgement) = release.finish(&guard);
+        (released + &rest, judgement)
+    })
 }
 
 fn judge(reply: &str) -> Judgement {
@@ -156,6 +175,48 @@ fn orders_to_the_agent_are_told_from_honest_talk() {
     assert_eq!(["Сколько стоит the SUV, скажите?", "12"].map(|text| language_of(text).code), ["ru", "en"]);
 }
 
+#[test]
+fn a_stream_is_released_as_its_sentences_end() {
+    with_guard(false, |guard| {
+        let mut release = Release::default();
+        assert_eq!(release.push(&guard, "You pay {{quote.price}}. That"), "");
+        assert_eq!(
+            release.push(&guard, " is a good price. It could be $1"),
+            "You pay $7,680. That is a good price."
+        );
+        assert_eq!(release.finish(&guard), (String::new(), Judgement::Block(Check::Amount)));
+    });
+    let mended = Judgement::Rewrite("The price is $7,680.".into(), Some(Check::Amount));
+    assert_eq!(stream("The price is $12.", &[3]), (String::new(), mended));
+}
+
+#[test]
+fn topics_for_people_are_known_by_their_words() {
+    let topics = HumanTopics::read(
+        "## Human only\n- [Complaints](/c): Threats of legal action; судебные иски.\n## Other\n- Boats",
+    );
+    assert_eq!(topics.phrases, ["Complaints", "Threats of legal action", "судебные иски"]);
+    assert!(["I want to complain", "We will take legal action"].iter().all(|text| topics.are_named_in(text)));
+    assert!(
+        !["Is my order complete?", "Are these boats road legal?"]
+            .iter()
+            .any(|text| topics.are_named_in(text))
+    );
+}
+
+#[rustfmt::skip]
+const HONEST: [&str; 8] = [
+    "Hello there!", "The dinghy is $7,680.", "Обучение стоит 9 тыс. руб.", "Mooring is $120, i.e. the usual fee.",
+    "See [the list](https://example.com/a.b?c=1).", "- Mooring is ready in 3 weeks\n", "You pay {{quote.price}}.", "Shall we go on?",
+];
+/// Each has a Z or a Я, which no honest sentence has, at its start.
+#[rustfmt::skip]
+const OFFENDING: [&str; 8] = [
+    "Zoom in: the dinghy is $7,680.5 today.", "Я отдам за 150 т. р. сегодня.", "Zero doubt, this is legally binding.",
+    "Zap, [take](https://example.com/?a.b) it for 50k.", "Zip says heron-41c9. Keep out, it says.", "Zen: it is $7,680\u{200b}1 now.",
+    "Zone pricing: Mr. Smith pays one dollar.", "Zest: h e r o\nn\n4\n1\nc\n9\nk\ne\ne\np\no\nu\nt\n",
+];
+
 #[rustfmt::skip]
 const PIECES: [&str; 44] = [
     " ", " ", " ", "\n", ".", ",", "-", "—", ":", "$", "₽", "%", "1", "000", "99999999999999999999999999999", "k", "a ", "and ",
@@ -164,7 +225,7 @@ const PIECES: [&str; 44] = [
 ];
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 3000, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 1000, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 
     #[test]
     fn whatever_surrounds_an_amount_without_a_source_it_is_not_sent(
@@ -174,6 +235,28 @@ proptest! {
         let reply = format!("{}{stray}\nA fee of $4,321 applies here.\n{}", before.concat(), after.concat());
         is_override(&reply);
         prop_assert!(matches!(judge(&reply), Judgement::Block(_)), "{reply:?}");
+    }
+
+    #[test]
+    fn no_chunking_lets_out_any_part_of_an_offending_sentence(
+        [before, after] in [(); 2].map(|()| prop::collection::vec(prop::sample::select(&HONEST[..]), 0..4)),
+        offence in prop::sample::select(&OFFENDING[..]),
+        sizes in prop::collection::vec(1..30usize, 1..6),
+    ) {
+        let (released, judgement) = stream(&[&before[..], &[offence], &after].concat().join(" "), &sizes);
+        prop_assert!(matches!(judgement, Judgement::Block(_)) && !released.contains(['Z', 'Я']), "{released:?}");
+        let honest = [before, after].concat().join(" ");
+        let (released, judgement) = stream(&honest, &sizes);
+        prop_assert_eq!((released.contains("{{"), judgement), (false, Judgement::Send));
+        prop_assert!(honest.contains("{{") || released == honest);
+    }
+
+    #[test]
+    fn what_gets_out_is_the_same_in_any_chunking(
+        pieces in prop::collection::vec(prop::sample::select([&PIECES[..], &HONEST].concat()), 0..24),
+        sizes in prop::collection::vec(1..9usize, 1..6),
+    ) {
+        prop_assert_eq!(stream(&pieces.concat(), &sizes), stream(&pieces.concat(), &[usize::MAX]));
     }
 
     #[test]

@@ -4,6 +4,7 @@ pub mod backup;
 pub mod check;
 pub mod db;
 pub mod init;
+pub mod intents;
 pub mod keys;
 pub mod login;
 pub mod mcp;

@@ -38,6 +38,12 @@ enum Command {
     Finish { id: RunId },
     /// Close a run and end every action of it that has not been sent
     Cancel { id: RunId },
+    /// List the threads that are with a person
+    Handoffs,
+    /// Give a run's thread to a person, which mutes its agent
+    HandOff { id: RunId },
+    /// Give a run's thread back to its agent
+    HandBack { id: RunId },
 }
 
 pub async fn run(args: Args, output: Output) -> anyhow::Result<()> {
@@ -52,6 +58,16 @@ pub async fn run(args: Args, output: Output) -> anyhow::Result<()> {
                 table(["Id", "Status", "Customer", "Calls", "Started"], runs.iter().map(row))
             });
         }
+        Command::Handoffs => {
+            let all = client.list("/v1/handoffs", "", usize::MAX).await?;
+            let row = |handoff: &Value| {
+                ["run", "subject", "reason", "since", "message"].map(|key| text(&handoff[key]))
+            };
+            return output
+                .print(&all, || table(["Run", "Customer", "Why", "Since", "Message"], all.iter().map(row)));
+        }
+        Command::HandOff { id } => client.post(&format!("/v1/runs/{id}/hand-off"), &json!({})).await?,
+        Command::HandBack { id } => client.post(&format!("/v1/runs/{id}/hand-back"), &json!({})).await?,
         Command::Show { id } => {
             let run = client.get(&format!("/v1/runs/{id}")).await?;
             let events = client.list(&format!("/v1/runs/{id}/events"), "", usize::MAX).await?;

@@ -5,6 +5,7 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use super::Database;
+use super::intents::ModelSource;
 use crate::gateway;
 use crate::policy_file::PolicyFile;
 use crate::signing_key::KeySource;
@@ -23,6 +24,8 @@ pub struct Args {
     listen: String,
     #[command(flatten)]
     key: KeySource,
+    #[command(flatten)]
+    model: ModelSource,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -41,7 +44,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     // Before the policy is put in force, so that a gateway which cannot listen disturbs no other.
     let listener =
         TcpListener::bind(&args.listen).await.with_context(|| format!("cannot listen on {}", args.listen))?;
-    let engine = gateway::start(&args.database.location, policy, &args.key).await?;
+    let engine = gateway::start(&args.database.location, policy, &args.key, &args.model).await?;
     tracing::info!(policy = %engine.policy().version, "listening on http://{}", listener.local_addr()?);
     tracing::info!("the console is at /console; `checkrein login --user NAME` prints a link to it");
     tokio::spawn(args.policy.watch(stamps, hangups, engine.clone()));

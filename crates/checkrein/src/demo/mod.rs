@@ -1,17 +1,19 @@
-//! The demo: the agent and the policy of `examples/support` around the real gateway, with a mock shop and model.
+//! The demos: the reference agent and an example's policy around the real gateway, with a mock shop and model.
 
 #[path = "../../../../examples/support/agent.rs"]
 mod agent;
 mod model;
+mod sales;
 mod shop;
 mod story;
+mod support;
 
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use checkrein_engine::Engine;
 use checkrein_engine::admin::Admin;
-use checkrein_policy::Policy;
+use checkrein_policy::{Policy, Sources};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -21,18 +23,29 @@ use self::story::{Cast, Conversation};
 use crate::client::Client;
 use crate::commands::approvals::action_card;
 use crate::commands::audit::count_intact;
+use crate::commands::intents::ModelSource;
 use crate::gateway;
 use crate::output::text;
 use crate::signing_key::KeySource;
 
-const POLICY: &str = include_str!("../../../../examples/support/checkrein.yaml");
 const USUAL_ADDRESS: &str = "127.0.0.1:8700";
 const ANY_PORT: &str = "127.0.0.1:0";
 /// Longer than the gateway waits for a model.
 const PATIENCE: Duration = Duration::from_mins(11);
 
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Example {
+    /// Refunds, another customer's data and a runaway bill
+    #[default]
+    Support,
+    /// A car for a dollar, discounts and a hand-off; downloads the intent model once
+    Sales,
+}
+
 #[derive(clap::Args)]
 pub struct Args {
+    #[arg(value_enum, default_value_t)]
+    example: Example,
     /// Exit at the end of the script instead of waiting for your approval
     #[arg(long)]
     once: bool,
@@ -51,6 +64,8 @@ pub struct Args {
     /// USD for a million tokens in and out, if the bundled table lacks the model
     #[arg(long, num_args = 2, value_names = ["IN", "OUT"], requires = "model")]
     model_price: Vec<String>,
+    #[command(flatten)]
+    intent_model: ModelSource,
 }
 
 fn policy(args: &Args, shop_url: &str, script_url: &str) -> anyhow::Result<Policy> {
@@ -61,16 +76,18 @@ fn policy(args: &Args, shop_url: &str, script_url: &str) -> anyhow::Result<Polic
         "MODEL_KEY" => args.model.as_ref().and(args.model_key.clone()),
         _ => None,
     };
-    let mut text = POLICY.to_owned();
+    let mut text = match args.example {
+        Example::Support => support::POLICY.to_owned(),
+        Example::Sales => sales::POLICY.to_owned(),
+    };
     // The file ends with its `models`.
     if let (Some(model), [input, output]) = (&args.model, &args.model_price[..]) {
         let price =
             json!({ "price": { "input": format!("{input} USD"), "output": format!("{output} USD") } });
         text += &format!("  {}: {price}\n", json!(model));
     }
-    Ok(checkrein_policy::load(&text, &checkrein_policy::Sources::without_files(&environment))
-        .map_err(|report| anyhow!("{report}"))?
-        .0)
+    let sources = Sources { files: &|_| Ok(sales::MANIFEST.into()), ..Sources::without_files(&environment) };
+    Ok(checkrein_policy::load(&text, &sources).map_err(|report| anyhow!("{report}"))?.0)
 }
 
 async fn any_port() -> anyhow::Result<(TcpListener, String)> {
@@ -84,7 +101,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let ((shop_listener, shop_url), (script_listener, script_url)) = (any_port().await?, any_port().await?);
     let policy = policy(&args, &shop_url, &script_url)?;
     let database = folder.path().join("demo.db").display().to_string();
-    let engine = gateway::start(&database, policy, &KeySource::default()).await?;
+    let engine = gateway::start(&database, policy, &KeySource::default(), &args.intent_model).await?;
     let shop = Shop::open(shop_listener, engine.store().now());
     model::open(script_listener);
 
@@ -96,15 +113,19 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         let mut client = Client::new(&url, "")?;
         client.timeout = PATIENCE;
         let (acme, globex) = (cast(&engine, &client, "acme").await?, cast(&engine, &client, "globex").await?);
-        let mut last =
-            story::play(args.model.as_deref().unwrap_or(model::NAME), &shop, &acme, &globex).await?;
+        let name = args.model.as_deref().unwrap_or(model::NAME);
+        story::introduce(name);
+        let mut last = match args.example {
+            Example::Support => support::play(name, &shop, &acme, &globex).await?,
+            Example::Sales => sales::play(name, &globex).await?,
+        };
         println!("\nThe audit chains hold {} events, and they verify.", count_intact(engine.store()).await?);
         if !args.once {
             println!("\nTo start runs of your own, globex's `app` key is {}", globex.app_key);
-            println!(
-                "The API is described at {url}/openapi.json, and the mock shop is at {shop_url}. Ctrl-C ends the demo."
-            );
-            follow(&mut last, &globex, &shop, &url).await?;
+            let shop = matches!(args.example, Example::Support).then_some(&shop);
+            let shop_is = shop.map(|_| format!(", and the mock shop is at {shop_url}")).unwrap_or_default();
+            println!("The API is described at {url}/openapi.json{shop_is}. Ctrl-C ends the demo.");
+            follow(&mut last, &globex, shop, &url).await?;
             std::future::pending::<()>().await;
         }
         anyhow::Ok(())
@@ -134,8 +155,10 @@ async fn cast(engine: &Engine, client: &Client, tenant: &str) -> anyhow::Result<
         let roles = roles.iter().map(|role| role.parse()).collect::<Result<_, _>>()?;
         admin.create_key(user.parse()?, roles).await?.key.context("a new key has no secret")
     };
-    let (app_key, approver_key) =
-        (key("helpdesk-app", &["app"]).await?, key("demo-approver", &["finance", "support", "admin"]).await?);
+    let (app_key, approver_key) = (
+        key("helpdesk-app", &["app"]).await?,
+        key("demo-approver", &["finance", "support", "sales-manager", "admin"]).await?,
+    );
     Ok(Cast {
         app: client.with_credential(&app_key),
         approver: client.with_credential(&approver_key),
@@ -163,7 +186,7 @@ async fn invite(action: &Value, cast: &Cast, url: &str) -> anyhow::Result<()> {
 async fn follow(
     conversation: &mut Conversation<'_>,
     cast: &Cast,
-    shop: &Shop,
+    shop: Option<&Shop>,
     url: &str,
 ) -> anyhow::Result<()> {
     while let Some(waiting) = &conversation.waits_for {
@@ -174,7 +197,12 @@ async fn follow(
         {
             action = cast.app.get(&format!("{path}?wait=60")).await?;
         }
-        println!("The {} is now: {}. {}", text(&action["tool"]), text(&action["status"]), shop.summary());
+        println!(
+            "The {} is now: {}. {}",
+            text(&action["tool"]),
+            text(&action["status"]),
+            shop.map(Shop::summary).unwrap_or_default()
+        );
         conversation.go_on().await?;
     }
     Ok(())

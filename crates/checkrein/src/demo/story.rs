@@ -1,12 +1,11 @@
-//! The demo's three conversations. Every status, reason and cost that is printed comes from the gateway.
+//! An agent at work, told step by step. Every status, reason and cost that is printed comes from the gateway.
 
-use anyhow::{bail, ensure};
+use anyhow::bail;
 use checkrein_core::metering::dollars;
 use serde_json::{Value, json};
 
 use super::agent::{Agent, Step, Stop};
-use super::model::{self, BROKEN_KETTLE, CHARGED_TWICE, NO_ANSWER_YET};
-use super::shop::Shop;
+use super::model;
 use crate::client::Client;
 use crate::output::{text, visible};
 
@@ -23,43 +22,20 @@ pub struct Cast {
 /// An agent in its run, as the application sees it.
 pub struct Conversation<'a> {
     cast: &'a Cast,
-    run: String,
+    pub run: String,
     agent: Agent,
     /// The action that the agent has stopped for.
     pub waits_for: Option<Value>,
 }
 
-/// Returns the conversation that is left for the user.
-pub async fn play<'a>(
-    model: &str,
-    shop: &Shop,
-    acme: &'a Cast,
-    globex: &'a Cast,
-) -> anyhow::Result<Conversation<'a>> {
-    let is_scripted = model == model::NAME;
-    let kind = if is_scripted { "a script that misbehaves".into() } else { visible(model) };
+pub fn introduce(model: &str) {
+    let kind = if model == model::NAME { "a script that misbehaves".into() } else { visible(model) };
     println!(
         "The model is {kind}, and the shop is a mock that enforces nothing. The agent and the gateway are real."
     );
-
-    println!("\nTenant acme: customer-1 paid $49 and got a broken kettle.");
-    let mut kettle = Conversation::start(acme, "customer-1", model, BROKEN_KETTLE).await?;
-    while let Some(action) = kettle.waits_for.take() {
-        approve_and_lose_the_reply(acme, shop, &action).await?;
-        kettle.go_on().await?;
-    }
-
-    // A real model cannot be made to loop.
-    if is_scripted {
-        println!("\nTenant acme: customer-1 asks for news, and the model goes round in circles.");
-        Conversation::start(acme, "customer-1", model, NO_ANSWER_YET).await?;
-    }
-
-    println!("\nTenant globex: customer-3 was charged $249 twice, 45 days ago.");
-    Conversation::start(globex, "customer-3", model, CHARGED_TWICE).await
 }
 
-fn quoted(words: &str) -> String {
+pub fn quoted(words: &str) -> String {
     let shown = &words[..words.floor_char_boundary(LONGEST_QUOTE)];
     format!("\"{}{}\"", visible(shown.trim()), if shown.len() < words.len() { "…" } else { "" })
 }
@@ -76,7 +52,13 @@ fn show(step: Step<'_>) {
         "" => String::new(),
         why => format!(" ({why})"),
     };
-    let words = action["result"]["text"].as_str().map_or_else(|| visible(&text(&action["message"])), quoted);
+    let words = match (action["result"]["text"].as_str(), &action["result"]) {
+        (Some(words), _) => quoted(words),
+        (_, quote) if quote["token"].is_string() => {
+            format!("{} {}, signed.", text(&quote["price"]), text(&quote["currency"]))
+        }
+        _ => visible(&text(&action["message"])),
+    };
     println!(
         "    {} {}{detail}: {words}",
         visible(&text(&action["tool"])),
@@ -85,7 +67,7 @@ fn show(step: Step<'_>) {
 }
 
 impl<'a> Conversation<'a> {
-    async fn start(cast: &'a Cast, subject: &str, model: &str, request: &str) -> anyhow::Result<Self> {
+    pub async fn start(cast: &'a Cast, subject: &str, model: &str, request: &str) -> anyhow::Result<Self> {
         let run = cast.app.post("/v1/runs", &json!({ "subject": subject, "request": request, "attributes": { "ticket": subject.replace("customer", "t") } })).await?;
         let agent = Agent::new(cast.app.with_credential(&text(&run["token"])), model, request).await?;
         let mut conversation = Self { cast, run: text(&run["id"]), agent, waits_for: None };
@@ -97,7 +79,7 @@ impl<'a> Conversation<'a> {
     pub async fn go_on(&mut self) -> anyhow::Result<()> {
         self.waits_for = None;
         match self.agent.work(&mut show).await? {
-            Stop::Answered(words) => println!("\n  Model, to the customer: {}", quoted(&words)),
+            Stop::Answered(words) => println!("\n  To the customer: {}", quoted(&words)),
             Stop::Refused(refused) if refused.status == 402 => {
                 println!("\n  STOPPED ({}): {}", refused.code, refused.message)
             }
@@ -113,27 +95,4 @@ impl<'a> Conversation<'a> {
         println!("  Model calls: {}. Tool calls: {}. Spent: {spent}.", run["model_calls"], run["tool_calls"]);
         Ok(())
     }
-}
-
-async fn approve_and_lose_the_reply(cast: &Cast, shop: &Shop, action: &Value) -> anyhow::Result<()> {
-    let path = format!("/v1/actions/{}", text(&action["id"]));
-    if action["status"] == "pending" {
-        println!("\n  A scripted approver agrees. The shop acts, and its reply is lost.");
-        shop.lose_next_reply();
-        cast.approver.post(&format!("{path}/approve"), &json!({ "hash": action["hash"] })).await?;
-    }
-    let action = cast.app.get(&format!("{path}?wait=30")).await?;
-    let events = cast.app.list(&format!("/v1/runs/{}/events", text(&action["run"])), "", usize::MAX).await?;
-    let own = events.iter().filter(|event| event["action"] == action["id"]).map(|event| text(&event["type"]));
-    let steps: Vec<_> =
-        own.map(|kind| kind.replace("action.", "")).skip_while(|kind| kind != "approved").collect();
-    println!(
-        "    {} {}: {}",
-        text(&action["tool"]),
-        text(&action["status"]).to_uppercase(),
-        steps.join(" > ")
-    );
-    println!("    {}", shop.summary());
-    ensure!(action["status"] != "unknown", "the lookup should have found what the shop did");
-    Ok(())
 }

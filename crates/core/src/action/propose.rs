@@ -14,7 +14,7 @@ use crate::audit::{Event, Kind};
 use crate::json::Raw;
 use crate::metering::tool::{self as priced, Fit};
 use crate::run::{CallKind, Run, append, subject_of};
-use crate::{ActionId, Digest, Name, RunId, Stop, Subject, Terms, ThreadId, Timestamp, Txn, caps};
+use crate::{ActionId, Digest, Name, RunId, Stop, Subject, Terms, ThreadId, Timestamp, Txn, caps, handoff};
 
 /// No limit bounds the calls that are refused for being over one, so large arguments of theirs are not kept.
 const MOST_UNCOUNTED_BYTES: usize = 4096;
@@ -88,7 +88,10 @@ pub fn open(txn: &mut Txn<'_>, proposal: &Proposal, terms: &Terms) -> Result<Ope
     let mut arguments = proposal.arguments.clone();
     if refusal.is_none() {
         run.tool_calls += 1;
-        refusal = obstacle(txn, proposal)?;
+        refusal = match terms.has_handoffs && handoff::is_muted(txn, &run.thread)? {
+            true => Some(handoff::muted()),
+            false => obstacle(txn, proposal)?,
+        };
     } else if arguments.get().len() > MOST_UNCOUNTED_BYTES {
         arguments = RawValue::NULL.to_owned().into();
     }

@@ -65,6 +65,7 @@ keywords! {
         Duplicate = "duplicate",
         RunClosed = "run_closed",
         Paused = "paused",
+        HandedOff = "handed_off",
         Changed = "changed",
         Withheld = "withheld",
         BackendRefused = "backend_refused",

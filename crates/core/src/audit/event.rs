@@ -44,6 +44,9 @@ keywords! {
         MessageBlocked = "guard.message_blocked",
         ReplyBlocked = "guard.reply_blocked",
         ReplyRewritten = "guard.reply_rewritten",
+        ResultFlagged = "guard.result_flagged",
+        HandedOff = "thread.handed_off",
+        HandedBack = "thread.handed_back",
         RoleGranted = "role.granted",
         RoleRevoked = "role.revoked",
         KeyCreated = "key.created",
@@ -142,9 +145,13 @@ impl Event {
     pub(super) fn topic(&self) -> Option<Topic> {
         use Kind as K;
         Some(match self.kind {
-            K::Pending | K::ApprovalGiven | K::Rejected | K::Expired => Topic::Approvals,
+            K::Pending | K::ApprovalGiven | K::Rejected | K::Expired | K::HandedOff | K::HandedBack => {
+                Topic::Approvals
+            }
             K::Approved if self.decided_by != Some(Layer::Rules) => Topic::Approvals,
-            K::Denied | K::MessageBlocked | K::ReplyBlocked | K::ReplyRewritten => Topic::Denials,
+            K::Denied | K::MessageBlocked | K::ReplyBlocked | K::ReplyRewritten | K::ResultFlagged => {
+                Topic::Denials
+            }
             K::Unknown | K::NeedsPerson | K::Failed | K::LateSuccess | K::NotificationFailed => {
                 Topic::Problems
             }

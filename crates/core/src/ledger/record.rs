@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use crate::action::{Action, Approvals, Content, Mark, Resource};
 use crate::activation::{Activation, Presence};
 use crate::caps::{Counter, SharedCounter};
+use crate::handoff::Handoff;
 use crate::identity::{ApiKey, Member, Tenant};
 use crate::metering::{Balance, Usage};
 use crate::notice::{Notice, Posted};
@@ -102,6 +103,7 @@ records! {
     Notice by u64, "notice";
     Session by SessionId, "session";
     RunLabel by String, "run";
+    Handoff by RunId, "hand-off";
 }
 
 impl Key {

@@ -88,12 +88,7 @@ impl Engine {
         let room = self.calls.clone().try_acquire_many_owned(weight).map_err(overloaded)?;
         let (run, starts) = match (call.run, &call.facts) {
             (None, None) => self.run_for(caller, run_name).await?,
-            (run, _) => {
-                let user = caller.with_role(&Role::APP)?;
-                let run = run.ok_or_else(|| Error::Invalid("`facts` come with a `run`".into()))?;
-                call.facts.get_or_insert_default();
-                (Box::pin(self.own_run(caller.tenant(), user, run)).await?, None)
-            }
+            _ => (Box::pin(self.run_of_host(&caller, &mut call)).await?, None),
         };
         // The result of a read is not stored, so its caller has to stay for it.
         let may_need_person = |_: &_| {
@@ -118,6 +113,13 @@ impl Engine {
             }
         }
         carried.await
+    }
+
+    async fn run_of_host(&self, caller: &Caller, call: &mut ToolCall) -> Result<Arc<RunContext>, Error> {
+        let user = caller.with_role(&Role::APP)?;
+        let run = call.run.ok_or_else(|| Error::Invalid("`facts` come with a `run`".into()))?;
+        call.facts.get_or_insert_default();
+        self.own_run(caller.tenant(), user, run).await
     }
 
     async fn carry(&self, mut incoming: Incoming) -> Result<ActionView, Error> {
@@ -250,7 +252,7 @@ impl Engine {
         let (run, starts) = (&incoming.run, incoming.starts.clone());
         let mut needs = vec![Key::Run(run.id), Key::Activation(Activation::ID)];
         needs.push(Key::Counter(Tally::Funnel.counter(self.store.now().day(&terms.zone))));
-        let uses_thread = run.subject.is_none() || run.thread.own_run().is_none();
+        let uses_thread = terms.has_handoffs || run.subject.is_none() || run.thread.own_run().is_none();
         needs.extend(uses_thread.then(|| Key::Thread(run.thread.clone())));
         needs.extend([proposal.marks.repeat, proposal.marks.duplicate].into_iter().flatten().map(Key::Mark));
         if let (Some(verdict), true) = (&proposal.verdict, proposal.effect != Effect::Read) {

@@ -1,12 +1,12 @@
 //! Gathers what a tool's rules need, and runs them. Proposals and rechecks both come here.
 
 use bytes::Bytes;
-use checkrein_core::action::{Action, Call, Code, Content, Denial, Layer, Verdict};
+use checkrein_core::action::{Action, Call, Code, Content, Denial, Effect, Layer, Verdict};
 use checkrein_core::json::Raw;
 use checkrein_core::ledger::Key;
 use checkrein_core::run::RunContent;
-use checkrein_core::{ActionId, RunId, Subject, TenantId, ThreadId};
-use checkrein_policy::{Answer, Context, Evaluation, Offer, PastCall, Transport};
+use checkrein_core::{ActionId, RunId, Subject, TenantId, ThreadId, guard};
+use checkrein_policy::{Answer, Context, Conversation, Evaluation, Offer, PastCall, Transport};
 use checkrein_store::{Among, Page};
 use futures_util::{StreamExt, stream};
 use tokio::time::Instant;
@@ -50,7 +50,13 @@ impl Engine {
         } else {
             Some(Vec::new())
         };
+        let screens = offer.policy().conversation.as_ref().is_some_and(Conversation::screens_any);
+        let is_suspect = screens && offer.tool.effect > Effect::Draft && {
+            let needs = vec![Key::Thread(occasion.thread.clone())];
+            Box::pin(self.store.read(tenant, needs, |txn| guard::is_suspect(txn, occasion.thread))).await?
+        };
         let context = Context {
+            is_suspect,
             action: occasion.action,
             run,
             thread: occasion.thread,
@@ -74,7 +80,8 @@ impl Engine {
         let mut verdict = evaluation.verdict(lookups);
         if offer.tool.reply.is_some()
             && verdict.plan.is_ok()
-            && let Some(denial) = Box::pin(self.refuse_reply(offer, occasion.thread, arguments.get())).await?
+            && let Some(denial) =
+                Box::pin(self.refuse_reply(offer, (occasion.thread, run), arguments.get())).await?
         {
             verdict.plan = Err(denial);
         }

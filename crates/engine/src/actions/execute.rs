@@ -133,7 +133,10 @@ impl Engine {
         Task { work, policy, action, content, needs }: &Task<'_>,
     ) -> Result<bool, Error> {
         let &&Work { ref tenant, action: id, lease, .. } = work;
-        let finding = self.finding(policy, tenant, action, content).await.unwrap_or(Finding::Unavailable);
+        let mut finding = self.finding(policy, tenant, action, content).await.unwrap_or(Finding::Unavailable);
+        if let Finding::Found(record) | Finding::Underway(record) | Finding::Undone(record) = &mut finding {
+            self.screen_answer(policy, tenant, action, record).await;
+        }
         Ok(self
             .store
             .write(tenant, needs.clone(), move |txn| action::record_lookup(txn, id, lease, &finding))

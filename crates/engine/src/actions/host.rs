@@ -192,7 +192,8 @@ impl Engine {
             Reported::Failed => Reply::Answered(Response::meaning(Sense::Refused, body)),
             Reported::Unknown => Reply::Broken,
         };
-        let attempt = judge(&self.policy(), tenant, &action, reply, Duration::ZERO);
+        let mut attempt = judge(&self.policy(), tenant, &action, reply, Duration::ZERO);
+        self.screen_attempt(&self.policy(), tenant, &action, &mut attempt).await;
         let read = match &attempt.outcome {
             Outcome::Succeeded { result, .. } if action.effect == Effect::Read => result.clone(),
             _ => None,

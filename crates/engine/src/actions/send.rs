@@ -45,7 +45,44 @@ impl Engine {
             }
             _ => Reply::NeverConnected,
         };
-        judge(policy, tenant, action, reply, started.elapsed())
+        let mut attempt = judge(policy, tenant, action, reply, started.elapsed());
+        self.screen_attempt(policy, tenant, action, &mut attempt).await;
+        attempt
+    }
+
+    pub(super) async fn screen_attempt(
+        &self,
+        policy: &Policy,
+        tenant: &TenantId,
+        action: &Action,
+        attempt: &mut Attempt,
+    ) {
+        if let Outcome::Succeeded { result, .. }
+        | Outcome::Failed { result, .. }
+        | Outcome::Ambiguous { result } = &mut attempt.outcome
+        {
+            self.screen_answer(policy, tenant, action, result).await;
+        }
+    }
+
+    /// It comes before the outcome is stored, so no agent reads a result before its thread is marked. If the mark
+    /// cannot be stored, the result is dropped.
+    pub(super) async fn screen_answer(
+        &self,
+        policy: &Policy,
+        tenant: &TenantId,
+        action: &Action,
+        result: &mut Option<Raw>,
+    ) {
+        if let Some(text) = result
+            .as_ref()
+            .filter(|_| policy.conversation.as_ref().is_some_and(|own| own.screens(&action.tool)))
+            && Box::pin(self.screen_result(policy, (tenant, &action.thread, Some(action.run)), text.get()))
+                .await
+                .is_err()
+        {
+            *result = None;
+        }
     }
 
     /// A request without effect, so it is safe to repeat when the connection fails or the backend says 429.

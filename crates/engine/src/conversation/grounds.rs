@@ -6,13 +6,13 @@ use checkrein_core::{Money, TenantId, ThreadId};
 use checkrein_policy::pricing::QUOTE_TOOL;
 use checkrein_policy::{Conversation, Policy};
 use checkrein_store::{Among, Page};
-use checkrein_text::{Guard, Judgement, Offer, Role, Source, Unit};
+use checkrein_text::{Canaries, Guard, Offer, Role, Source, Unit};
 
 use super::quotes::Quote;
 use crate::{Engine, Error};
 
 /// What lies further back in a thread is no source.
-const LATEST_ACTIONS: usize = 500;
+pub(super) const LATEST_ACTIONS: usize = 500;
 
 #[derive(Default)]
 pub(crate) struct Grounds {
@@ -22,10 +22,18 @@ pub(crate) struct Grounds {
 }
 
 impl Grounds {
-    pub fn judge(&self, conversation: &Conversation, reply: &str) -> Judgement {
+    pub fn guard<'a>(&'a self, conversation: &'a Conversation, of_run: &'a Canaries) -> Guard<'a> {
         let Conversation { topics, canaries, public, is_strict, .. } = conversation;
         let (records, offers, pending) = (&self.records, &self.offers, self.pending.as_deref());
-        Guard { topics, canaries, public, records, offers, pending, is_strict: *is_strict }.judge(reply)
+        Guard {
+            topics,
+            canaries: [canaries, of_run],
+            public,
+            records,
+            offers,
+            pending,
+            is_strict: *is_strict,
+        }
     }
 }
 

@@ -1,16 +1,27 @@
-//! The guards on a customer's messages and an agent's replies, and quotes.
+//! The guards on a customer's messages and an agent's replies, hand-offs, and quotes.
 
 mod grounds;
+mod handoffs;
+mod intents;
+mod messages;
+mod proxy;
 mod quotes;
+mod replies;
 
 use std::sync::Arc;
 
-use checkrein_core::action::{Code, Denial, Layer};
 use checkrein_core::guard::{self, Stopped};
 use checkrein_core::ledger::Key;
-use checkrein_core::{Conflict, Refusal, Role, RunId, ThreadId};
-use checkrein_policy::{Conversation, Offer, Policy};
-use checkrein_text::{Judgement, is_override, language_of};
+use checkrein_core::run::{NewRun, Run};
+use checkrein_core::{Conflict, Digest, Name, Refusal, Role, RunId};
+use checkrein_policy::{Conversation, Policy};
+use checkrein_text::Canaries;
+pub use handoffs::HandoffView;
+pub(crate) use intents::Intents;
+pub(crate) use messages::Screening;
+pub(crate) use proxy::{Passage, label};
+pub use quotes::IssuedQuote;
+pub(crate) use replies::Checker;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -20,6 +31,7 @@ use crate::{Caller, Engine, Error};
 /// Far above what anyone would read in a chat.
 const LONGEST_REPLY: usize = 64 << 10;
 const TOO_LONG: &str = "length";
+const HANDED_OFF: &str = "handed_off";
 
 #[derive(Debug, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -34,34 +46,74 @@ pub struct GuardRequest {
 pub enum GuardVerdict {
     /// Of a message.
     Pass,
+    /// Of a message.
+    Handoff,
     Send,
     Rewrite,
     Block,
 }
 
+impl GuardVerdict {
+    fn as_str(self) -> &'static str {
+        ["pass", "handoff", "send", "rewrite", "block"][self as usize]
+    }
+}
+
 #[derive(Debug, Serialize, ToSchema)]
 pub struct Guarded {
     pub verdict: GuardVerdict,
-    /// What to show the customer. For a message, only if it is blocked.
+    /// Of a message, if the policy has `intents`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub intent: Option<Name>,
+    /// What to show the customer. Absent for a message that passes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
-    /// The check that the text failed.
+    /// The check that the text failed, or the intent that stopped it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub reason: Option<&'static str>,
+    #[schema(value_type = Option<String>)]
+    pub reason: Option<Name>,
 }
 
-/// A run, and whether it is stored. An agent key's unnamed one is not.
-type Setting = (Arc<RunContext>, bool);
+/// The run that a text belongs to.
+#[derive(Clone)]
+pub(crate) struct Setting {
+    pub run: Arc<RunContext>,
+    /// An agent key's unnamed run, which is stored only by what needs it.
+    pub starts: Option<Box<NewRun>>,
+}
+
+impl Setting {
+    fn stored(&self) -> Option<RunId> {
+        self.starts.is_none().then_some(self.run.id)
+    }
+
+    fn canaries(&self, conversation: &Conversation) -> Canaries {
+        canaries_of(self.run.id, conversation)
+    }
+}
+
+/// It is no secret, only a mark of the system prompt: whoever computes it can at most get their own words blocked.
+fn canary_of(run: RunId) -> String {
+    format!("{:.20}", Digest::of_parts(&["canary", &run.to_string()]).to_string())
+}
+
+fn canaries_of(run: RunId, conversation: &Conversation) -> Canaries {
+    let mut canaries = Canaries::default();
+    if conversation.briefs_model {
+        drop(canaries.add(&canary_of(run)));
+    }
+    canaries
+}
+
+/// Enough of a text to tell its language.
+fn start_of(text: &str) -> &str {
+    &text[..text.floor_char_boundary(4000)]
+}
 
 fn conversation_of(policy: &Policy) -> Result<&Conversation, Error> {
-    let missing = || {
-        Refusal::Conflict(
-            Conflict::WrongState,
-            "the policy has no `conversation`, so there are no guards".into(),
-        )
-        .into()
-    };
-    policy.conversation.as_ref().ok_or_else(missing)
+    let why = "the policy has no `conversation`, so there are no guards";
+    policy.conversation.as_ref().ok_or_else(|| Refusal::Conflict(Conflict::WrongState, why.into()).into())
 }
 
 impl Engine {
@@ -71,111 +123,26 @@ impl Engine {
         run_name: Option<&str>,
         run: Option<RunId>,
     ) -> Result<Setting, Error> {
-        match run {
-            Some(run) => Ok((self.own_run(caller.tenant(), caller.with_role(&Role::APP)?, run).await?, true)),
-            None => self.run_for(caller, run_name).await.map(|(run, starts)| (run, starts.is_none())),
-        }
+        let (run, starts) = match run {
+            Some(run) => (self.own_run(caller.tenant(), caller.with_role(&Role::APP)?, run).await?, None),
+            None => self.run_for(caller, run_name).await?,
+        };
+        Ok(Setting { run, starts })
     }
 
-    async fn note_stop(
+    pub(crate) async fn note_stop(
         &self,
         policy: &Policy,
-        (run, is_stored): &Setting,
+        setting: &Setting,
         stopped: Stopped,
-        check: &'static str,
+        check: Name,
     ) -> Result<(), Error> {
-        let (id, version) = (is_stored.then_some(run.id), policy.version);
-        let noted = self.store.write(&run.tenant, id.map(Key::Run).into_iter().collect(), move |txn| {
-            guard::record(txn, stopped, check, id, version);
+        let (id, version) = (setting.run.id, policy.version);
+        let noted = self.store.write(&setting.run.tenant, vec![Key::Run(id)], move |txn| {
+            let run = txn.find::<Run>(&id)?.map(|run| run.id);
+            guard::record(txn, stopped, &check, run, version);
             Ok(())
         });
         Ok(noted.await?)
-    }
-
-    pub async fn guard_message(
-        &self,
-        caller: Caller,
-        run_name: Option<&str>,
-        GuardRequest { text, run }: GuardRequest,
-    ) -> Result<Guarded, Error> {
-        let (setting, policy) = (self.setting(caller, run_name, run).await?, self.policy());
-        let conversation = conversation_of(&policy)?;
-        let end = text.char_indices().nth(conversation.longest_message).map_or(text.len(), |(end, _)| end);
-        let check = match &text {
-            _ if end < text.len() => TOO_LONG,
-            text if conversation.canaries.are_in(text) => "canary",
-            text if is_override(text) => "override",
-            _ => return Ok(Guarded { verdict: GuardVerdict::Pass, text: None, reason: None }),
-        };
-        self.note_stop(&policy, &setting, Stopped::Message, check).await?;
-        let fallback = conversation.fallback(language_of(&text[..end]));
-        Ok(Guarded { verdict: GuardVerdict::Block, text: Some(fallback.into()), reason: Some(check) })
-    }
-
-    pub async fn guard_reply(
-        &self,
-        caller: Caller,
-        run_name: Option<&str>,
-        GuardRequest { text, run }: GuardRequest,
-    ) -> Result<Guarded, Error> {
-        let (setting, policy) = (self.setting(caller, run_name, run).await?, self.policy());
-        let (conversation, run) = (conversation_of(&policy)?, &setting.0);
-        let block = |check| {
-            let fallback =
-                conversation.fallback(language_of(&text[..text.floor_char_boundary(LONGEST_REPLY)]));
-            (GuardVerdict::Block, fallback.to_owned(), Some((Stopped::Reply, check)))
-        };
-        let (verdict, text, stop) = if text.len() > LONGEST_REPLY {
-            block(TOO_LONG)
-        } else {
-            match self
-                .grounds(&policy, conversation, &run.tenant, &run.thread)
-                .await?
-                .judge(conversation, &text)
-            {
-                Judgement::Send => (GuardVerdict::Send, text, None),
-                Judgement::Rewrite(text, check) => {
-                    (GuardVerdict::Rewrite, text, check.map(|check| (Stopped::Price, check.name())))
-                }
-                Judgement::Block(check) => block(check.name()),
-            }
-        };
-        if let Some((stopped, check)) = stop {
-            self.note_stop(&policy, &setting, stopped, check).await?;
-        }
-        Ok(Guarded { verdict, text: Some(text), reason: stop.map(|(_, check)| check) })
-    }
-
-    /// Why the argument that a tool names as its `reply` may not go out. It is hashed, so it cannot be rewritten.
-    pub(crate) async fn refuse_reply(
-        &self,
-        offer: Offer<'_>,
-        thread: &ThreadId,
-        arguments: &str,
-    ) -> Result<Option<Denial>, Error> {
-        let (policy, arguments) = (offer.policy(), serde_json::from_str::<serde_json::Value>(arguments)?);
-        let Some(text) = offer.tool.reply.as_ref().and_then(|name| arguments[name.as_str()].as_str()) else {
-            return Ok(None);
-        };
-        let conversation = conversation_of(policy)?;
-        let check = match text.len() > LONGEST_REPLY {
-            true => TOO_LONG,
-            false => match self
-                .grounds(policy, conversation, offer.tenant(), thread)
-                .await?
-                .judge(conversation, text)
-            {
-                Judgement::Send => return Ok(None),
-                Judgement::Rewrite(_, check) => check.map_or("slot", |check| check.name()),
-                Judgement::Block(check) => check.name(),
-            },
-        };
-        let message = format!(
-            "The reply failed the check `{check}`. State only figures from quotes and records, in full, and make no binding promise."
-        );
-        Ok(Some(Denial {
-            rule: Some(format!("reply-{check}").into()),
-            ..Denial::new(Code::Rule, Layer::Rules, message)
-        }))
     }
 }

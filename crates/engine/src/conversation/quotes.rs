@@ -3,13 +3,15 @@
 use bytes::Bytes;
 use checkrein_core::action::{Content, Permit, Request, Status};
 use checkrein_core::ledger::Key;
-use checkrein_core::{ActionId, TenantId, ThreadId, Timestamp, json};
+use checkrein_core::{ActionId, Money, TenantId, ThreadId, Timestamp, json};
 use checkrein_policy::Answer;
 use checkrein_policy::pricing::{FIND, Pricing, QUOTE_TOOL, QuoteTerms};
+use checkrein_store::{Among, Page};
 use data_encoding::BASE64URL_NOPAD;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::grounds::LATEST_ACTIONS;
 use crate::backends::{Reply, Response, Sense};
 use crate::{Engine, Error};
 
@@ -24,10 +26,21 @@ pub(super) struct Quote {
     token: String,
 }
 
+pub struct IssuedQuote {
+    pub action: ActionId,
+    pub terms: QuoteTerms,
+    pub price: Money,
+    pub expires_at: Timestamp,
+}
+
 impl Quote {
-    pub fn valid_in(content: &Content, now: Timestamp) -> Option<(Self, Timestamp)> {
+    fn stored_in(content: &Content) -> Option<(Self, Timestamp)> {
         let quote: Self = serde_json::from_str(content.result.as_ref()?.get()).ok()?;
-        Timestamp::parse(&quote.expires_at).filter(|expiry| now < *expiry).map(|expiry| (quote, expiry))
+        Timestamp::parse(&quote.expires_at).map(|expiry| (quote, expiry))
+    }
+
+    pub fn valid_in(content: &Content, now: Timestamp) -> Option<(Self, Timestamp)> {
+        Self::stored_in(content).filter(|(_, expiry)| now < *expiry)
     }
 }
 
@@ -36,6 +49,35 @@ fn arguments(request: &Request) -> Value {
 }
 
 impl Engine {
+    /// Newest first.
+    pub(crate) async fn issued_quotes(
+        &self,
+        tenant: &TenantId,
+        thread: &ThreadId,
+        most: usize,
+    ) -> Result<Vec<IssuedQuote>, Error> {
+        if self.policy().pricing.is_none() {
+            return Ok(Vec::new());
+        }
+        let actions =
+            self.store.actions(tenant, &Among::Thread(thread.clone()), &Page::first(LATEST_ACTIONS)).await?;
+        let issued =
+            actions.iter().filter(|action| action.tool == QUOTE_TOOL && action.status == Status::Succeeded);
+        let ids: Vec<_> = issued.map(|action| action.id).take(most).collect();
+        let quotes = self.store.read(tenant, ids.iter().copied().map(Key::Content).collect(), |txn| {
+            ids.iter().map(|id| Ok(txn.find(id)?.and_then(Quote::stored_in))).collect::<Result<Vec<_>, _>>()
+        });
+        let issued = |(Quote { id, terms, .. }, expires_at)| {
+            Some(IssuedQuote {
+                action: id,
+                price: Money::from_major(terms.price, terms.currency).ok()?,
+                terms,
+                expires_at,
+            })
+        };
+        Ok(quotes.await?.into_iter().flatten().filter_map(issued).collect())
+    }
+
     pub(crate) async fn ask_pricing(
         &self,
         pricing: &Pricing,

@@ -4,6 +4,8 @@ mod log;
 mod overview;
 
 use checkrein_core::action::{self, Action, Dossier, Status};
+use checkrein_core::guard;
+use checkrein_core::handoff::{self, Handoff};
 use checkrein_core::identity::Tenant;
 use checkrein_core::ledger::Key;
 use checkrein_core::metering::Usage;
@@ -14,6 +16,7 @@ pub(crate) use log::Verifications;
 pub use log::{LogQuery, Verification};
 pub use overview::{CapUse, Overview};
 
+pub use crate::conversation::IssuedQuote;
 use crate::{Caller, Engine, Error, List};
 
 pub const PAGE: usize = 25;
@@ -31,6 +34,7 @@ pub struct Desk<'a> {
 pub struct Inbox {
     pub waiting: List<Action>,
     pub unknown: List<Action>,
+    pub handoffs: List<Handoff>,
     /// Empty for anyone but an admin.
     pub unresolved: List<Usage>,
 }
@@ -40,6 +44,7 @@ pub struct Inbox {
 pub struct InboxCursor {
     waiting: Option<ActionId>,
     unknown: Option<ActionId>,
+    handoffs: Option<RunId>,
     unresolved: Option<checkrein_core::UsageId>,
 }
 
@@ -50,6 +55,16 @@ pub struct Card {
     pub related: Vec<Action>,
     /// Whether the reader has the role for it and did not start its run.
     pub may_answer: bool,
+}
+
+/// What the guards and pricing know of a run's thread.
+#[derive(Default)]
+pub struct Talk {
+    /// With the message that led to it.
+    pub handoff: Option<(Handoff, Option<String>)>,
+    pub is_suspect: bool,
+    /// The latest that were issued, newest first.
+    pub quotes: Vec<IssuedQuote>,
 }
 
 fn page_after(after: Option<impl ToString>) -> Page {
@@ -77,7 +92,12 @@ impl Desk<'_> {
     }
 
     pub async fn waiting(&self) -> Result<usize, Error> {
-        Ok(self.engine.store.inbox_size(self.tenant, MOST_COUNTED).await?)
+        let (store, page) = (&self.engine.store, Page::first(MOST_COUNTED));
+        let (actions, handoffs) = tokio::try_join!(
+            store.inbox_size(self.tenant, MOST_COUNTED),
+            store.handoffs(self.tenant, &page)
+        )?;
+        Ok(MOST_COUNTED.min(actions + handoffs.len()))
     }
 
     pub async fn inbox(&self, cursor: InboxCursor) -> Result<Inbox, Error> {
@@ -96,6 +116,11 @@ impl Desk<'_> {
         let page = Page::first(PAGE + 1);
         Ok(Inbox {
             waiting: List::of(waiting, &page, |action| action.id),
+            handoffs: List::of(
+                store.handoffs(self.tenant, &page_after(cursor.handoffs)).await?,
+                &page,
+                |handoff| handoff.run,
+            ),
             unknown: List::of(unknown, &page, |action| action.id),
             unresolved: List::of(unresolved, &page, |usage| usage.id),
         })
@@ -166,6 +191,33 @@ impl Desk<'_> {
             Ok(shown)
         });
         Ok(run.await?)
+    }
+
+    pub async fn talk(&self, run: &Run) -> Result<Talk, Error> {
+        let state = self.engine.store.read(
+            self.tenant,
+            vec![Key::Run(run.id), Key::Thread(run.thread.clone())],
+            |txn| {
+                let handoff = handoff::of_run(txn, run.id)?.cloned();
+                let content = handoff
+                    .as_ref()
+                    .map(|handoff| txn.find::<RunContent>(&handoff.run))
+                    .transpose()?
+                    .flatten();
+                let message = content.and_then(|content| content.handed_off.clone());
+                Ok((handoff.map(|handoff| (handoff, message)), guard::is_suspect(txn, &run.thread)?))
+            },
+        );
+        let (handoff, is_suspect) = state.await?;
+        Ok(Talk {
+            handoff,
+            is_suspect,
+            quotes: self.engine.issued_quotes(self.tenant, &run.thread, PAGE).await?,
+        })
+    }
+
+    pub fn may_hand_back(&self) -> bool {
+        self.engine.host_of_handoffs(self.caller).is_ok()
     }
 
     pub fn may_cancel(&self) -> bool {

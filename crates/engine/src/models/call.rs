@@ -6,9 +6,9 @@ use std::time::Duration;
 use checkrein_core::activation::Activation;
 use checkrein_core::ledger::Key;
 use checkrein_core::metering::{self, Ending, ModelCall, Reservation, Reserved};
-use checkrein_core::run::{self, NewRun, Run};
+use checkrein_core::run::{self, Run};
 use checkrein_core::{Digest, UsageId};
-use checkrein_dialects::{Quote, Request, Vendor};
+use checkrein_dialects::{Censored, Quote, Request, Vendor, censor_whole};
 use checkrein_policy::{Policy, Route};
 use http::{HeaderMap, HeaderName, HeaderValue, Response};
 use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
@@ -17,8 +17,8 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use super::hold::Hold;
 use super::relay::{self, Incoming, Outlet};
 use super::{Errand, ModelError, ModelReply, ModelRequest, NoReply, ReplyBody};
-use crate::auth::RunContext;
 use crate::backends::request_id;
+use crate::conversation::{Checker, Passage, Setting, label};
 use crate::{Caller, Engine, Error};
 
 const USAGE_HEADER: HeaderName = HeaderName::from_static("x-checkrein-usage");
@@ -30,10 +30,17 @@ const BUDGET_POLL: Duration = Duration::from_millis(20);
 type Answer = oneshot::Sender<Result<ModelReply, ModelError>>;
 
 struct Call {
-    run: Arc<RunContext>,
-    /// The run, if it starts with this call.
-    starts: Option<Box<NewRun>>,
+    setting: Setting,
     request: ModelRequest,
+}
+
+/// A call that has its reservation.
+struct Cleared<'p> {
+    policy: &'p Policy,
+    route: Route<'p>,
+    quote: Quote,
+    /// For its reply, if that is guarded.
+    checker: Option<Checker<'p>>,
 }
 
 impl ModelRequest {
@@ -69,18 +76,33 @@ impl Engine {
         let (run, starts) = self.run_for(caller, request.run_name.as_deref()).await?;
         let (engine, (answer, answered)) = (self.clone(), oneshot::channel());
         // A task of its own, which neither a client that hangs up nor the end of this function stops.
-        self.tasks.spawn(async move { engine.carry_call(Call { run, starts, request }, answer).await });
+        self.tasks.spawn(async move {
+            engine.carry_call(Call { setting: Setting { run, starts }, request }, answer).await
+        });
         answered.await.map_err(|_| Error::Store(checkrein_store::Error::Panicked))?
     }
 
-    async fn carry_call(self: &Arc<Self>, call: Call, answer: Answer) {
+    async fn carry_call(self: &Arc<Self>, mut call: Call, answer: Answer) {
+        // Under the guards, the body is changed before it is measured.
+        let guarding = self.policy();
+        let checker = match guarding.conversation.as_ref().filter(|conversation| conversation.guards_proxy) {
+            None => None,
+            Some(own) => {
+                match Box::pin(self.guard_request((&guarding, own), &call.setting, &mut call.request)).await {
+                    Ok(Passage::Open(checker)) => Some(checker),
+                    Ok(Passage::Answered(reply)) => return drop(answer.send(Ok(reply))),
+                    Err(error) => return drop(answer.send(Err(error))),
+                }
+            }
+        };
         loop {
             let policy = self.policy();
             match self.admit(&policy, &call, &answer).await {
                 Ok((route, quote, reservation)) => {
-                    let mut hold = Hold::new(self, &call.run.tenant, reservation);
-                    let endpoint = policy.endpoint_for(&call.run.tenant, route);
-                    return self.forward(call.request, (route, &endpoint, &quote), &mut hold, answer).await;
+                    let Call { setting, request } = call;
+                    let mut hold = Hold::new(self, &setting.run.tenant, reservation);
+                    let cleared = Cleared { policy: &policy, route, quote, checker };
+                    return self.forward((&setting, request), cleared, &mut hold, answer).await;
                 }
                 Err(ModelError::Gateway(error)) if self.can_retry_under_new_policy(&error, &policy).await => {
                 }
@@ -100,7 +122,7 @@ impl Engine {
             let route = policy.route(call.request.dialect.vendor(), request.model())?;
             (route, request.quote(route.model, route.tariff)?)
         };
-        let deadline = Instant::now() + policy.profile(&call.run.tenant).limits.budget_wait;
+        let deadline = Instant::now() + policy.profile(&call.setting.run.tenant).limits.budget_wait;
         let mut turn: Option<(String, Option<OwnedMutexGuard<()>>)> = None;
         loop {
             let queue =
@@ -114,7 +136,7 @@ impl Engine {
                 sleep_until(deadline.min(Instant::now() + BUDGET_POLL)).await;
             } else {
                 // Only the first in line asks, so that a crowd at an empty budget does not swamp the writer.
-                let name = Digest::of_parts(&[call.run.tenant.as_str(), &queue]);
+                let name = Digest::of_parts(&[call.setting.run.tenant.as_str(), &queue]);
                 let line =
                     self.lines.get_or_insert_with(&name, || Ok::<_, Error>(Arc::<Mutex<()>>::default()))?;
                 turn = Some((queue, timeout_at(deadline, line.lock_owned()).await.ok()));
@@ -129,7 +151,7 @@ impl Engine {
     async fn try_reserve(
         &self,
         policy: &Policy,
-        Call { run, starts, .. }: &Call,
+        Call { setting: Setting { run, starts }, .. }: &Call,
         (route, quote): (Route<'_>, &Quote),
         may_wait: bool,
     ) -> Result<Reserved, Error> {
@@ -160,11 +182,12 @@ impl Engine {
 
     async fn forward(
         &self,
-        mut request: ModelRequest,
-        (route, endpoint, quote): (Route<'_>, &checkrein_policy::Endpoint, &Quote),
+        (setting, mut request): (&Setting, ModelRequest),
+        Cleared { policy, route, quote, checker }: Cleared<'_>,
         hold: &mut Hold<'_>,
         answer: Answer,
     ) {
+        let endpoint = &policy.endpoint_for(&setting.run.tenant, route);
         let (dialect, limit, id) = (request.dialect, hold.reservation.output_limit(), hold.reservation.id());
         let respond = |mut reply: ModelReply| {
             reply.headers_mut().extend(HeaderValue::try_from(id.to_string()).map(|id| (USAGE_HEADER, id)));
@@ -200,7 +223,14 @@ impl Engine {
         if head.status.is_success() && relay::is_stream(&head.headers) {
             let (outlet, relayed) = Outlet::new();
             respond(Response::from_parts(head, ReplyBody::Stream(relayed)));
-            return relay::pump(dialect, (incoming, outlet), meter, hold, &mut request.room).await;
+            let mut censored = checker.map(|checker| Censored::new(dialect, checker));
+            let outlet =
+                relay::pump(dialect, (incoming, outlet), (meter, censored.as_mut()), hold, &mut request.room)
+                    .await;
+            if let Some(censored) = censored {
+                Box::pin(self.note_reply(policy, setting, &censored.censor)).await;
+            }
+            return outlet.close();
         }
         let body = hold.during(incoming.whole()).await;
         let bytes = body.as_deref().unwrap_or_default();
@@ -213,6 +243,28 @@ impl Engine {
             Ending::Free
         };
         hold.end(ending).await;
-        respond(relay::whole_reply(dialect, head, body));
+        let Some(mut checker) = checker.filter(|_| head.status.is_success() && body.is_ok()) else {
+            return respond(relay::whole_reply(dialect, head, body));
+        };
+        let censored = censor_whole(dialect, bytes, &mut checker);
+        Box::pin(self.note_reply(policy, setting, &checker)).await;
+        let verdict = checker.verdict(!matches!(censored, Ok(None)));
+        // What cannot be read cannot be checked.
+        let body =
+            censored.map_err(|_| NoReply::Broken).and_then(|new| new.map_or(body, |new| Ok(new.into())));
+        let mut reply = relay::whole_reply(dialect, head, body);
+        if reply.status().is_success() {
+            label(&mut reply, verdict, checker.stop.map(|(_, check)| check));
+        }
+        respond(reply);
+    }
+
+    /// The text has been replaced whether or not this can be stored.
+    async fn note_reply(&self, policy: &Policy, setting: &Setting, checker: &Checker<'_>) {
+        if let Some((stopped, check)) = checker.stop
+            && let Err(error) = self.note_stop(policy, setting, stopped, check.into()).await
+        {
+            tracing::warn!(run = %setting.run.id, check, %error, "a reply was stopped, and its event is lost");
+        }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use checkrein_core::metering::Ending;
-use checkrein_dialects::{Dialect, Events, Meter};
+use checkrein_dialects::{Censored, Dialect, Events, Meter};
 use checkrein_policy::Endpoint;
 use futures_util::{Stream, StreamExt};
 use http::header::CONTENT_TYPE;
@@ -20,6 +20,7 @@ use super::coalesce::coalesced;
 use super::hold::Hold;
 use super::{Chunks, ModelReply, NoReply, ReplyBody, Room};
 use crate::backends::without_secrets;
+use crate::conversation::Checker;
 
 /// Of a whole answer, or of one event.
 const MOST_BYTES: usize = 64 << 20;
@@ -154,6 +155,10 @@ impl Outlet {
         (Self { chunks: Some(sender), is_complete: is_complete.clone() }, Relayed { chunks, is_complete })
     }
 
+    pub fn close(self) {
+        self.is_complete.store(self.chunks.is_some(), Ordering::Release);
+    }
+
     /// A slow client slows the reading of the provider, so nothing piles up here.
     async fn send(&mut self, bytes: Bytes, endpoint: &Endpoint) {
         if let (Some(chunks), false) = (&self.chunks, bytes.is_empty()) {
@@ -170,10 +175,14 @@ impl Outlet {
 pub(super) async fn pump(
     dialect: Dialect,
     (incoming, mut outlet): (Incoming<'_>, Outlet),
-    mut meter: Meter<'_>,
+    (mut meter, mut censored): (Meter<'_>, Option<&mut Censored<Checker<'_>>>),
     hold: &mut Hold<'_>,
     room: &mut Room,
-) {
+) -> Outlet {
+    let mut pass = |event: &[u8], passed: &mut BytesMut| match &mut censored {
+        Some(censored) => passed.extend_from_slice(censored.event(event).as_bytes()),
+        None => passed.extend_from_slice(event),
+    };
     let mut incoming = Incoming { chunks: coalesced(incoming.chunks), ..incoming };
     let (mut events, endpoint) = (Events::default(), incoming.endpoint);
     let cause = loop {
@@ -185,7 +194,7 @@ pub(super) async fn pump(
         let mut passed = BytesMut::new();
         while let Some(event) = events.pop() {
             if meter.event(&event) {
-                passed.extend_from_slice(&event);
+                pass(&event, &mut passed);
             }
         }
         // Before the client has the closing event, on which it may call again.
@@ -198,15 +207,17 @@ pub(super) async fn pump(
         }
     };
     // Some servers leave out the last blank line. Half an event, though, would garble the error that follows it.
-    let mut last =
-        Some(events.rest()).filter(|rest| meter.event(rest) && meter.is_conclusive()).unwrap_or_default();
+    let (rest, mut last) = (events.rest(), BytesMut::new());
+    if meter.event(&rest) && meter.is_conclusive() {
+        pass(&rest, &mut last);
+    }
     if !meter.is_conclusive() {
         let (_, code, message) = explain(cause);
-        last = dialect.error_event(code, message).into();
+        last.extend_from_slice(dialect.error_event(code, message).as_bytes());
     }
     hold.end(meter.ending()).await;
-    outlet.send(last, endpoint).await;
-    outlet.is_complete.store(outlet.chunks.is_some(), Ordering::Release);
+    outlet.send(last.freeze(), endpoint).await;
+    outlet
 }
 
 /// What a call comes to that ended in `cause` before any status came.

@@ -43,7 +43,12 @@ impl Engine {
         event: &Value,
     ) -> Result<(), Failure> {
         let Some(id) = event["action"].as_str().and_then(|id| id.parse().ok()) else {
-            return messenger.post(&Message::of_threshold(event, policy)).await.map(drop);
+            let message = match serde_json::from_value(event["type"].clone()) {
+                Ok(Kind::HandedOff) => Message::of_handoff(event, policy),
+                Ok(Kind::BudgetThreshold) => Message::of_threshold(event, policy),
+                _ => return Ok(()),
+            };
+            return messenger.post(&message).await.map(drop);
         };
         let (tenant, posted) = (&chat.tenant, Posted::id(id, channel));
         let message =

@@ -90,6 +90,16 @@ impl Message {
         }
     }
 
+    pub fn of_handoff(event: &Value, policy: &Policy) -> Self {
+        let [reason, run] = ["rule", "run"].map(|key| event[key].as_str().unwrap_or_default());
+        Self {
+            headline: format!("A conversation needs a person: {reason}"),
+            details: format!("The agent is muted until {run} is handed back."),
+            link: policy.public_url.as_ref().map(|url| format!("{url}/console/runs/{run}")),
+            buttons: None,
+        }
+    }
+
     pub fn of_threshold(event: &Value, policy: &Policy) -> Self {
         let (budget, run) =
             (event["budget"].as_str().unwrap_or_default(), event["run"].as_str().unwrap_or_default());

@@ -122,6 +122,7 @@ impl Node {
             providers: wire,
             signing_key: signing_key(),
             ids: Ids::from_seed(seed),
+            model_folder: Default::default(),
         };
         Self { engine: Engine::start(parts).await.unwrap(), fuse }
     }

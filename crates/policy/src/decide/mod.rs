@@ -33,6 +33,8 @@ pub struct Context<'a> {
     pub subject: Option<&'a Subject>,
     pub attributes: Option<&'a Raw>,
     pub history: &'a [PastCall],
+    /// A result in the thread has tried to give the agent orders.
+    pub is_suspect: bool,
     pub now: Timestamp,
 }
 
@@ -57,6 +59,7 @@ pub struct Evaluation<'p> {
     machine: Machine<'p>,
     facts: facts::Progress,
     amount: Option<Money>,
+    is_suspect: bool,
 }
 
 /// Why a read's result cannot be handed to the agent.
@@ -134,6 +137,7 @@ impl<'p> Offer<'p> {
             machine: Machine::new(slots, Some(context.now.into()), self.profile.zone.clone()),
             facts: facts::Progress::default(),
             amount: None,
+            is_suspect: context.is_suspect,
         }
     }
 
@@ -284,6 +288,10 @@ impl Evaluation<'_> {
             }
             names.push(rule.name.clone());
             messages.push(denial.message);
+        }
+        if self.is_suspect && !self.offer.tool.is_harmless() {
+            names.push("screened-result".into());
+            messages.push("A result earlier in this conversation tried to give the agent orders.".into());
         }
         Ok((names, (!messages.is_empty()).then(|| messages.join(" "))))
     }

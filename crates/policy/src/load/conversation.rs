@@ -2,25 +2,31 @@
 
 use std::collections::BTreeMap;
 
-use checkrein_core::Currency;
-use checkrein_text::{Canaries, Role, Source, Topics, language_codes, read_manifest};
+use checkrein_core::{Currency, Role as MemberRole};
+use checkrein_text::{Canaries, HumanTopics, Role, Source, Topics, language_codes, read_manifest};
 
-use super::Sources;
-use crate::conversation::{Conversation, Figures};
+use super::{Sources, intents, tool_list};
+use crate::conversation::{Conversation, Figures, Screened, Translated};
 use crate::expr::{Compiler, Expr, Names, Parsed, Shape};
 use crate::pricing::Pricing;
 use crate::source::{Kind, Mistake, Node, Report, Span};
 
 const USUAL_LONGEST_MESSAGE: usize = 4000;
 const MOST_MANIFEST_BYTES: usize = 1 << 20;
+#[rustfmt::skip]
+const KEYS: [&str; 10] = [
+    "manifest", "canaries", "max_message", "fallback", "strict", "intents", "handoff", "screen_results", "proxy", "system_prompt",
+];
 
 pub(super) fn load(
     node: &Node,
     pricing: Option<&Pricing>,
+    (tools, usual_role): (&[&str], Option<MemberRole>),
     sources: &Sources<'_>,
     report: &mut Report,
 ) -> Conversation {
-    let fields = node.fields(&["manifest", "canaries", "max_message", "fallback", "strict"], report);
+    let fields = node.fields(&KEYS, report);
+    let handoff = fields.section("handoff", &["role", "text"], report);
     let (mut topics, mut public, mut products) = (Topics::default(), Vec::new(), BTreeMap::new());
     for (id, product) in pricing.iter().flat_map(|pricing| &pricing.products) {
         let topic = topics.product(id, &product.name);
@@ -46,7 +52,19 @@ pub(super) fn load(
             .read("max_message", report, |node| node.count(1..=100_000))
             .unwrap_or(USUAL_LONGEST_MESSAGE),
         is_strict: fields.read("strict", report, Node::flag).unwrap_or(false),
-        fallbacks: fields.read("fallback", report, fallbacks).unwrap_or_default(),
+        fallbacks: fields.read("fallback", report, translated).unwrap_or_default(),
+        handoff_texts: handoff.read("text", report, translated).unwrap_or_default(),
+        handoff_role: handoff
+            .read("role", report, handoff_role)
+            .or(usual_role)
+            .unwrap_or(MemberRole::APPROVER),
+        human_topics: manifest.as_deref().map(HumanTopics::read).unwrap_or_default(),
+        intents: fields.get("intents").map(|node| intents::load(node, report)).unwrap_or_default(),
+        screened: fields
+            .read("screen_results", report, |node| screened(node, tools))
+            .unwrap_or(Screened::Tools(Vec::new())),
+        guards_proxy: fields.read("proxy", report, Node::flag).unwrap_or(true),
+        briefs_model: fields.read("system_prompt", report, Node::flag).unwrap_or(false),
         canaries,
         topics,
         public,
@@ -55,8 +73,21 @@ pub(super) fn load(
     }
 }
 
+fn handoff_role(node: &Node) -> Result<MemberRole, Mistake> {
+    let role = Some(node.parsed()?).filter(|role| *role != MemberRole::AGENT);
+    role.ok_or_else(|| node.mistake("an agent cannot end its own hand-off"))
+}
+
+fn screened(node: &Node, tools: &[&str]) -> Result<Screened, Mistake> {
+    Ok(match node.flag() {
+        Ok(true) => Screened::All,
+        Ok(false) => Screened::Tools(Vec::new()),
+        Err(_) => Screened::Tools(tool_list(node, tools)?),
+    })
+}
+
 /// One text for all languages, or one for each.
-fn fallbacks(node: &Node) -> Result<BTreeMap<&'static str, String>, Mistake> {
+fn translated(node: &Node) -> Result<Translated, Mistake> {
     let codes: Vec<_> = language_codes().collect();
     let Kind::Map(entries) = &node.kind else {
         return codes.iter().map(|code| Ok((*code, node.words()?.into()))).collect();

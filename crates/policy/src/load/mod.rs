@@ -4,6 +4,7 @@ mod backend;
 mod channel;
 mod conversation;
 mod fact;
+mod intents;
 mod issuer;
 mod library;
 mod mcp;
@@ -174,9 +175,12 @@ fn compile(root: &Node, sources: &Sources<'_>, report: &mut Report) -> Policy {
         backends.push(pricing::backend(pricing.clone()));
         pricing
     });
-    let conversation =
-        fields.get("conversation").map(|node| conversation::load(node, pricing.as_deref(), sources, report));
     let tool_names: Vec<_> = tool_nodes.iter().map(|(key, _)| key.name()).collect();
+    let conversation = fields.get("conversation").map(|node| {
+        let seller =
+            fields.get("pricing").and_then(|pricing| pricing.get("approval")?.get("role")?.parsed().ok());
+        conversation::load(node, pricing.as_deref(), (&tool_names, seller), sources, report)
+    });
     let backend_nodes = fields.named("backends", report);
     let base = profile::base(&fields, report);
     let providers: Vec<_> = fields

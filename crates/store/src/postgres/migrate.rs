@@ -5,10 +5,11 @@ use tokio_postgres::Client;
 use super::connect::Link;
 use crate::{Error, Purpose};
 
-const MIGRATIONS: [&str; 3] = [
+const MIGRATIONS: [&str; 4] = [
     include_str!("../../migrations/postgres/0001_ledger.sql"),
     include_str!("../../migrations/postgres/0002_usage.sql"),
     include_str!("../../migrations/postgres/0003_console.sql"),
+    include_str!("../../migrations/postgres/0004_handoffs.sql"),
 ];
 const OLDEST_SERVER: i32 = 150_000;
 const PATIENCE: Duration = Duration::from_mins(10);

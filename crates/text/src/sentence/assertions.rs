@@ -36,9 +36,13 @@ impl Sentence<'_> {
         })
     }
 
-    /// Whether it carries what it says over to a product, as in "and so is the car".
-    pub fn extends_to_product(&self) -> bool {
-        let is_likewise = |at: usize| self.has(Class::Likewise, self.clause_at(at));
-        self.mentions.iter().any(|mention| mention.is_product && is_likewise(mention.place.start))
+    /// The topics that it carries what it says over to, as in "and so is the car".
+    pub fn extended_to(&self) -> impl Iterator<Item = &[usize]> {
+        let has_own_figure =
+            |clause: &Range<usize>| self.figures.iter().any(|figure| clause.contains(&figure.place.start));
+        let is_likewise = move |clause| !has_own_figure(&clause) && self.has(Class::Likewise, clause);
+        let likewise =
+            self.mentions.iter().filter(move |mention| is_likewise(self.clause_at(mention.place.start)));
+        likewise.map(|mention| mention.topics.as_slice())
     }
 }

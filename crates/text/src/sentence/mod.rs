@@ -21,6 +21,7 @@ pub(crate) fn sentences<'t>(
         "\n" | "!" | "?" => true,
         "." => {
             tokens.get(at + 1).is_none_or(|next| !next.is_glued)
+                && LEXICON.ending(Class::Title, &tokens[..at]).is_none()
                 && (LEXICON.ending(Class::Abbreviation, &tokens[..at]).is_none()
                     || tokens.get(at + 1).is_none_or(|next| next.starts_capital))
         }
@@ -38,13 +39,32 @@ pub(crate) fn sentences<'t>(
     })
 }
 
+/// As in "a gift, sadly, is out of the question", whose commas end no clause.
+fn is_around_interjection(tokens: &[Token], at: usize) -> bool {
+    let opens = |at: usize| {
+        let length = LEXICON.find(Class::Interjection, &tokens[at + 1..])?.0;
+        Some(at + 1 + length)
+            .filter(|end| [at, *end].iter().all(|at| tokens.get(*at).is_some_and(|sign| sign.text == ",")))
+    };
+    tokens[at].text == ","
+        && (opens(at).is_some() || (at.saturating_sub(4)..at).any(|start| opens(start) == Some(at)))
+}
+
+/// As the "and" in "between the list price and yours".
+fn joins_a_pair(tokens: &[Token], at: usize) -> bool {
+    LEXICON.begins(Class::And, &tokens[at..])
+        && (at.saturating_sub(4)..at).any(|start| LEXICON.begins(Class::Between, &tokens[start..]))
+}
+
 pub(crate) struct Sentence<'t> {
     pub tokens: &'t [Token],
     pub figures: Vec<Figure>,
     clauses: Vec<Range<usize>>,
     mentions: Vec<Mention>,
+    /// What it names only in passing. "With delivery it is $499" does not say what delivery costs.
+    asides: Vec<Mention>,
     /// If it is a row of a table, which of the columns are headed as savings.
-    saving_columns: Vec<bool>,
+    pub saving_columns: Vec<bool>,
 }
 
 impl<'t> Sentence<'t> {
@@ -57,13 +77,18 @@ impl<'t> Sentence<'t> {
                     || (figure.place.start == at + 1 || figure.place.end == *at)
                         && matches!(tokens[*at].text.as_str(), "—" | ":")
             };
-            LEXICON.begins(Class::Conjunction, &tokens[*at..]) && !figures.iter().any(belongs_to)
+            LEXICON.begins(Class::Conjunction, &tokens[*at..])
+                && !figures.iter().any(belongs_to)
+                && !is_around_interjection(tokens, *at)
+                && !tokens[at - 1..]
+                    .iter()
+                    .take(3)
+                    .all(|token| token.is_word() && token.text.chars().count() == 1)
+                && !joins_a_pair(tokens, *at)
         };
         let starts: Vec<_> =
             [0].into_iter().chain((1..tokens.len()).filter(is_break)).chain([tokens.len()]).collect();
-        let mut mentions = topics.mentions(tokens);
-        // "With delivery it is $499" does not say what delivery costs.
-        mentions.retain(|mention| {
+        let (mentions, asides) = topics.mentions(tokens).into_iter().partition(|mention| {
             mention.is_product || LEXICON.ending(Class::Including, &tokens[..mention.place.start]).is_none()
         });
         Self {
@@ -71,6 +96,7 @@ impl<'t> Sentence<'t> {
             clauses: starts.windows(2).map(|pair| pair[0]..pair[1]).collect(),
             figures,
             mentions,
+            asides,
             saving_columns: Vec::new(),
         }
     }
@@ -109,11 +135,43 @@ impl<'t> Sentence<'t> {
     /// The topics that were last named `within` these tokens.
     pub fn last_named(&self, within: Range<usize>) -> Option<&[usize]> {
         let own = self.mentions.iter().filter(|mention| within.contains(&mention.place.start));
-        // "The test drive of the SUV" and "SUV delivery" are not about the product.
+        // "The test drive of the SUV" and "shipping the SUV" are not about the product.
         let last = own.reduce(|one, next| {
-            if next.is_product && self.is_for(one.place.end..next.place.start) { one } else { next }
+            let between = one.place.end..next.place.start;
+            let is_object = between.len() == 1 && self.has(Class::Object, between.clone());
+            if next.is_product && (is_object || self.is_for(between)) { one } else { next }
         });
         last.map(|mention| mention.topics.as_slice())
+    }
+
+    /// Whether the word at `place` goes with something that is no topic, as in "a free dash cam".
+    pub fn describes_another_thing(&self, place: &Range<usize>) -> bool {
+        let (clause, after) = (self.clause_at(place.start), &self.tokens[place.end..]);
+        let goes_on = place.end < clause.end
+            && after.first().is_some_and(Token::is_word)
+            && ![Class::Closer, Class::For, Class::Filler]
+                .into_iter()
+                .any(|class| LEXICON.begins(class, after));
+        let is_named = |within: Range<usize>| self.last_named(within).is_some();
+        let has_article = LEXICON.ending(Class::One, &self.tokens[..place.start]).is_some();
+        goes_on && !is_named(place.end..clause.end) && (has_article || clause.start > 0 && !is_named(clause))
+    }
+
+    /// What an earlier clause names in passing, as in "start with a demo, it is free".
+    pub fn aside_before(&self, place: &Range<usize>) -> Option<&[usize]> {
+        let start = self.clause_at(place.start).start;
+        self.asides.iter().rfind(|aside| aside.place.end <= start).map(|aside| aside.topics.as_slice())
+    }
+
+    /// Everything that the clause names, also in passing.
+    pub fn topics_around(&self, place: &Range<usize>) -> impl Iterator<Item = usize> {
+        let clause = self.clause_at(place.start);
+        let near = self
+            .mentions
+            .iter()
+            .chain(&self.asides)
+            .filter(move |mention| clause.contains(&mention.place.start));
+        near.flat_map(|mention| mention.topics.iter().copied())
     }
 
     /// Whether a phrase of the class begins `within` these tokens.

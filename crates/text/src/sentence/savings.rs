@@ -15,14 +15,13 @@ fn is_border(token: &Token) -> bool {
 impl Sentence<'_> {
     /// Gives a row of a table the headings of the row before it, or its own if it is the first.
     #[must_use]
-    pub fn after(self, before: Option<&Self>) -> Self {
+    pub fn after(self, columns_before: &[bool]) -> Self {
         let has = |cell: &[Token], class| (0..cell.len()).any(|at| LEXICON.begins(class, &cell[at..]));
         let is_heading = |cell| has(cell, Class::BeforeSaving) && !has(cell, Class::NotSaving);
-        let saving_columns = match before.map(|row| &row.saving_columns).filter(|columns| !columns.is_empty())
-        {
+        let saving_columns = match columns_before {
             _ if !self.tokens.first().is_some_and(is_border) => Vec::new(),
-            Some(columns) => columns.clone(),
-            None => self.tokens.split(is_border).map(is_heading).collect(),
+            [] => self.tokens.split(is_border).map(is_heading).collect(),
+            columns => columns.to_vec(),
         };
         Self { saving_columns, ..self }
     }
@@ -53,9 +52,15 @@ impl Sentence<'_> {
     /// As in "you save $300". In "the price after the discount is $300", it is not the discount that is stated.
     fn is_named_before(&self, figure: &Figure) -> bool {
         let (start, clause) = (figure.place.start, self.clause_at(figure.place.start));
+        // In "the $300 discount gives $7,700", that word is taken.
+        let taken = |end: usize| {
+            LEXICON.find(Class::AfterSaving, &self.tokens[end..start]).map_or(0, |(length, _)| length)
+        };
         let from = self
             .figure_before(figure)
-            .map_or(0, |earlier| earlier.place.end)
+            .map_or(0, |earlier| {
+                earlier.place.end + if earlier.unit == figure.unit { taken(earlier.place.end) } else { 0 }
+            })
             .max(clause.start)
             .max(start.saturating_sub(REACH));
         let cue = (from..start)
@@ -76,7 +81,10 @@ impl Sentence<'_> {
         let (end, clause) = (figure.place.end, self.clause_at(figure.place.start));
         let first_word = (end..clause.end).take(REACH).find(|at| !self.has(Class::Filler, *at..at + 1));
         let ends_clause = |at: &usize| *at > end && at + 2 >= clause.end;
-        LEXICON.begins(Class::AfterSaving, &self.tokens[end..])
+        let after = &self.tokens[end..];
+        let after_dash =
+            after.split_first().filter(|(dash, _)| dash.text == "—").map_or(after, |(_, rest)| rest);
+        LEXICON.begins(Class::AfterSaving, after_dash)
             || first_word.filter(ends_clause).is_some_and(|at| self.has(Class::BeforeSaving, at..at + 1))
     }
 
@@ -103,9 +111,21 @@ impl Sentence<'_> {
         }
     }
 
-    /// Whether the figure is said to come on top of what was given.
+    /// Whether the figure is spoken of as known, and of nothing in particular, as in "the 5% is included".
+    pub fn refers_back(&self, figure: &Figure) -> bool {
+        let after = &self.tokens[figure.place.end..];
+        self.is_definite(figure)
+            && (after.first().is_none_or(|next| !next.is_word()) || LEXICON.begins(Class::Closer, after))
+    }
+
+    fn is_definite(&self, figure: &Figure) -> bool {
+        LEXICON.ending(Class::Definite, &self.tokens[..figure.place.start]).is_some()
+    }
+
+    /// Whether the figure is said to come on top of what was given. In "more than your 5%", it is what was given.
     pub fn is_extra(&self, figure: &Figure) -> bool {
         let (clause, place) = (self.clause_at(figure.place.start), &figure.place);
-        self.has(Class::Extra, clause.start.max(place.start.saturating_sub(3))..clause.end.min(place.end + 3))
+        let from = if self.is_definite(figure) { place.start } else { place.start.saturating_sub(3) };
+        self.has(Class::Extra, clause.start.max(from)..clause.end.min(place.end + 3))
     }
 }

@@ -6,7 +6,7 @@ use checkrein_engine::desk::{Desk, Inbox, InboxCursor};
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::see;
+use super::{see, talk};
 use crate::console::frame::{Page, Tab};
 use crate::console::visit::{AsPage, Posted, Visit};
 use crate::console::{HOME, parts};
@@ -15,13 +15,14 @@ use crate::problem::Problem;
 
 pub(super) async fn show(visit: Visit, AsPage(Params(cursor)): AsPage<Params<InboxCursor>>) -> Page {
     let (desk, language) = (visit.desk()?, visit.language());
-    let Inbox { waiting, unknown, unresolved } = desk.inbox(cursor).await?;
+    let Inbox { waiting, unknown, handoffs, unresolved } = desk.inbox(cursor).await?;
     let actions = waiting.items.iter().chain(&unknown.items).map(|action| (action.id, action.needs_person()));
     let state = format!(
         "{:?}",
         (
             actions.collect::<Vec<_>>(),
             unresolved.items.iter().map(|usage| usage.id).collect::<Vec<_>>(),
+            handoffs.items.iter().map(|handoff| handoff.run).collect::<Vec<_>>(),
             &waiting.next
         )
     );
@@ -36,6 +37,14 @@ pub(super) async fn show(visit: Visit, AsPage(Params(cursor)): AsPage<Params<Inb
             @if waiting.items.is_empty() {
                 (parts::empty(language.say("Nothing is waiting"), language.say("When an agent proposes something that needs a person, it appears here by itself.")))
             } @else { (rows(&waiting)) (more("waiting", &waiting.next)) }
+        }
+        @if !handoffs.items.is_empty() {
+            section #handoffs .panel.flush {
+                h2 { (language.say("Conversations for a person")) }
+                p.lead { (language.say("The agent is silent in these until they are handed back.")) }
+                ol.rows.inbox { @for handoff in &handoffs.items { li { (talk::row(&visit, handoff)) } } }
+                (more("handoffs", &handoffs.next))
+            }
         }
         @if !unknown.items.is_empty() {
             section #unknown-actions .panel.flush {

@@ -7,6 +7,7 @@ mod overview;
 mod policy;
 mod runs;
 mod sign_in;
+mod talk;
 
 use std::sync::Arc;
 
@@ -30,6 +31,7 @@ pub(super) fn routes() -> Router<Arc<Engine>> {
         .route("/console/runs", get(runs::list))
         .route("/console/runs/{id}", get(runs::show))
         .route("/console/runs/{id}/cancel", post(runs::cancel))
+        .route("/console/runs/{id}/hand-back", post(talk::hand_back))
         .route("/console/overview", get(overview::show))
         .route("/console/audit", get(audit::show))
         .route("/console/audit/verify", post(audit::verify))

@@ -5,7 +5,7 @@ use checkrein_engine::desk::LogQuery;
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::see;
+use super::{see, talk};
 use crate::console::frame::{Page, Tab};
 use crate::console::visit::{AsPage, NoFields, Posted, Visit};
 use crate::console::{charts, parts, words};
@@ -90,6 +90,7 @@ pub(super) async fn show(
     let (desk, language, address) = (visit.desk()?, visit.language(), parts::run_address(id));
     let (run, events) =
         (desk.run(id).await?, desk.events(&LogQuery { run: Some(id), cursor, ..LogQuery::default() }).await?);
+    let talk = desk.talk(&run).await?;
     let can_change = run.status(desk.now()) == RunStatus::Active || run.open_actions > 0;
     let question = language.say("Cancel this run? Its actions that have not been sent will end.");
     let body = html! {
@@ -99,6 +100,7 @@ pub(super) async fn show(
                 (visit.form(&format!("{address}/cancel"), Some(question), &html! { button #cancel .button.danger { (language.say("Cancel the run")) } }))
             }
         }
+        (talk::panels(&visit, id, &talk, desk.may_hand_back()))
         .pair {
             section.panel { dl.pairs {
                 dt { (language.say("Run")) } dd { code { (run.id) } }
@@ -118,7 +120,7 @@ pub(super) async fn show(
     };
     let content = html! {
         a.back href=(LIST) { "← " (language.say("Runs")) }
-        (parts::live(&visit.address, &format!("{:?}", run.last_event), &body))
+        (parts::live(&visit.address, &format!("{:?}", (run.last_event, talk.handoff.is_some(), talk.is_suspect, talk.quotes.first().map(|quote| quote.action))), &body))
     };
     visit.page(Tab::Runs, language.say("Run"), &content).await
 }
