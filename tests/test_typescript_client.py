@@ -121,6 +121,17 @@ def test_the_package_passes_its_tests(acme, name):
     node_test(name, acme)
 
 
+def test_the_package_guards_a_conversation(policy, start, gateway):
+    (gateway.folder / "llms.txt").write_text("## Human only\n\n- [Leasing](https://example.com/leasing)\n")
+    policy["conversation"] = {
+        "manifest": "llms.txt",
+        "fallback": "Sorry.",
+        "handoff": {"text": "One moment."},
+    }
+    policy["pricing"] = {"floor": "80%", "products": {"piano": {"price": "4000 USD"}}}
+    node_test("conversation", start())
+
+
 def test_a_real_delivery_is_verified(policy, start):
     secrets = [secret("a"), secret("b", 64)]
     with FakeReceiver() as receiver:

@@ -1,4 +1,5 @@
 import { forModel, isFinal, type Action, type ModelView, type ToolDefinitions, type ToolFormat } from "./action.js";
+import type { Handoff, MessageCheck, ReplyCheck } from "./guards.js";
 import { Host, type HostFunction } from "./host.js";
 import { currentRun, Run, type ProposeOptions } from "./run.js";
 import { actionPath, Transport } from "./transport.js";
@@ -71,6 +72,27 @@ export class Checkrein {
   /** Asks for a call when `key` is a run's token or an `agent` key. An application uses {@link Run.propose}. */
   async propose(tool: string, args: object = {}, { dryRun }: ProposeOptions = {}): Promise<Action> {
     return this.transport.post("/v1/actions", { tool, arguments: args, dry_run: dryRun });
+  }
+
+  /** {@link Run.checkMessage} for when `key` is a run's token or an `agent` key. */
+  async checkMessage(text: string): Promise<MessageCheck> {
+    return this.transport.post("/v1/guard/message", { text });
+  }
+
+  /** {@link Run.checkReply} for when `key` is a run's token or an `agent` key. */
+  async checkReply(text: string): Promise<ReplyCheck> {
+    return this.transport.post("/v1/guard/reply", { text });
+  }
+
+  /** Every thread that is with a person, of the oldest runs first. */
+  async handoffs(): Promise<Handoff[]> {
+    const found: Handoff[] = [];
+    for (let query = ""; ; ) {
+      const page = await this.transport.get<{ items: Handoff[]; next: string | null }>(`/v1/handoffs${query}`);
+      found.push(...page.items);
+      if (!page.next) return found;
+      query = `?cursor=${encodeURIComponent(page.next)}`;
+    }
   }
 
   async action(id: string): Promise<Action> {

@@ -3,6 +3,7 @@ export type { Action, Json, ModelView, Status, ToolDefinitions, ToolFormat } fro
 export { Checkrein } from "./client.js";
 export type { CheckreinOptions, RunOptions, WaitOptions } from "./client.js";
 export { CheckreinError, Refused } from "./errors.js";
+export type { Handoff, MessageCheck, ReplyCheck } from "./guards.js";
 export { currentRun } from "./run.js";
 export type { ProposeOptions, Run } from "./run.js";
 export { verifyWebhook, WebhookError } from "./webhooks.js";

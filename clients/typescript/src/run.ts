@@ -2,6 +2,7 @@ import { AsyncLocalStorage } from "node:async_hooks";
 
 import type { Action, ToolDefinitions, ToolFormat } from "./action.js";
 import type { Checkrein } from "./client.js";
+import type { MessageCheck, ReplyCheck } from "./guards.js";
 import { runPath } from "./transport.js";
 
 export interface ProposeOptions {
@@ -59,6 +60,25 @@ export class Run {
       const step = await host.propose(this.id, tool, args, dryRun);
       return step.claim ? host.finish(step) : step.action;
     });
+  }
+
+  /** Screens what the customer wrote. Give it to the model only if the verdict is `pass`. */
+  checkMessage(text: string): Promise<MessageCheck> {
+    return this.#client.transport.post("/v1/guard/message", { run: this.id, text });
+  }
+
+  /** Checks what the model wrote. Show the customer the answer's `text`, whatever the verdict. */
+  checkReply(text: string): Promise<ReplyCheck> {
+    return this.#client.transport.post("/v1/guard/reply", { run: this.id, text });
+  }
+
+  /** Gives the run's thread to a person, and mutes its agent until {@link handBack}. */
+  async handOff(): Promise<void> {
+    await this.#client.transport.post(`${runPath(this.id)}/hand-off`);
+  }
+
+  async handBack(): Promise<void> {
+    await this.#client.transport.post(`${runPath(this.id)}/hand-back`);
   }
 
   /** Takes no more calls. Actions that wait can still be approved. */

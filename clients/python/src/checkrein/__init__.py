@@ -3,6 +3,7 @@
 from ._action import Action, Amount, Approval, Reason, Status
 from ._async import AsyncCheckrein, AsyncRun
 from ._errors import CheckreinError, Refused, WebhookError
+from ._guards import Handoff, MessageCheck, ReplyCheck
 from ._sync import Checkrein, Run
 from ._webhooks import verify_webhook
 
@@ -14,8 +15,11 @@ __all__ = [
     "AsyncRun",
     "Checkrein",
     "CheckreinError",
+    "Handoff",
+    "MessageCheck",
     "Reason",
     "Refused",
+    "ReplyCheck",
     "Run",
     "Status",
     "WebhookError",

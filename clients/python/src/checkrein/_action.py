@@ -1,6 +1,8 @@
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeVar
 
+from ._guards import Handoff, MessageCheck, ReplyCheck
+
 Status = Literal[
     "proposed",
     "pending",
@@ -81,19 +83,19 @@ class Action:
         return {name: value for name, value in view.items() if value is not None}
 
 
-Record = TypeVar("Record", Action, Amount, Approval, Reason)
+Record = TypeVar("Record", Action, Amount, Approval, Reason, Handoff, MessageCheck, ReplyCheck)
 
 
-def _known_fields(kind: type[Record], answer: dict[str, Any]) -> Record:
+def known_fields(kind: type[Record], answer: dict[str, Any]) -> Record:
     return kind(**{each.name: answer[each.name] for each in fields(kind) if each.name in answer})
 
 
 def parse_action(answer: dict[str, Any]) -> Action:
     reason, amount, approval = answer.get("reason"), answer.get("amount"), answer.get("approval")
     parts = {
-        "reason": reason and _known_fields(Reason, reason),
-        "amount": amount and _known_fields(Amount, amount),
-        "approval": approval and _known_fields(Approval, approval),
+        "reason": reason and known_fields(Reason, reason),
+        "amount": amount and known_fields(Amount, amount),
+        "approval": approval and known_fields(Approval, approval),
         "raw": answer,
     }
-    return _known_fields(Action, answer | parts)
+    return known_fields(Action, answer | parts)

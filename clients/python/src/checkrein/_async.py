@@ -8,6 +8,7 @@ import httpx2
 from . import _protocol as protocol
 from ._action import Action
 from ._base import BaseClient, BaseRun, Guarded, ToolFormat, unreachable
+from ._guards import Handoff, MessageCheck, ReplyCheck
 from ._protocol import Flow, Invoke, Send, Shield, Sleep, Step
 
 P = ParamSpec("P")
@@ -74,6 +75,10 @@ class AsyncCheckrein(BaseClient):
 
     async def reject(self, id: str, note: str | None = None) -> Action:
         return await self._drive(protocol.decide(id, "reject", note=note))
+
+    async def handoffs(self) -> list[Handoff]:
+        """Every thread that is with a person, of the oldest runs first."""
+        return await self._drive(protocol.handoffs())
 
     async def resume(self, action_id: str) -> Action:
         """Carries out an approved action, or waits for whoever does. Any other is returned as it is."""
@@ -160,6 +165,21 @@ class AsyncRun(BaseRun[AsyncCheckrein]):
     ) -> Action:
         """Asks for a call. A write by one of the host's functions then needs `resume`."""
         return await self._client._drive(self._client._host.propose(self._id, tool, arguments or {}, dry_run))
+
+    async def check_message(self, text: str) -> MessageCheck:
+        """Screens what the customer wrote. Give it to the model only if the answer `passes`."""
+        return await self._client._drive(protocol.check_message(self._id, text))
+
+    async def check_reply(self, text: str) -> ReplyCheck:
+        """Checks what the model wrote. Show the customer the answer's `text`, whatever the verdict."""
+        return await self._client._drive(protocol.check_reply(self._id, text))
+
+    async def hand_off(self) -> None:
+        """Gives the run's thread to a person, and mutes its agent until `hand_back`."""
+        await self._client._drive(protocol.hand(self._id, "off"))
+
+    async def hand_back(self) -> None:
+        await self._client._drive(protocol.hand(self._id, "back"))
 
     async def finish(self) -> None:
         await self._client._drive(protocol.end_run(self._id, "finish"))

@@ -13,9 +13,10 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
-from ._action import Action, parse_action
+from ._action import Action, known_fields, parse_action
 from ._errors import CheckreinError, Refused
 from ._functions import Functions
+from ._guards import Handoff, MessageCheck, ReplyCheck
 from ._values import dumps, to_json
 
 log = logging.getLogger("checkrein")
@@ -133,6 +134,33 @@ def end_run(run: str | None, how: str) -> Flow[None]:
     if run is None:
         raise ValueError("ending a run takes its id and an `app` key")
     yield from request("POST", f"/v1/runs/{segment(run)}/{how}", {})
+
+
+def check_message(run: str | None, text: str) -> Flow[MessageCheck]:
+    answer = yield from request("POST", "/v1/guard/message", _given(run=run, text=text))
+    return known_fields(MessageCheck, answer)
+
+
+def check_reply(run: str | None, text: str) -> Flow[ReplyCheck]:
+    answer = yield from request("POST", "/v1/guard/reply", _given(run=run, text=text))
+    return known_fields(ReplyCheck, answer)
+
+
+def hand(run: str | None, way: str) -> Flow[None]:
+    if run is None:
+        raise ValueError(f"handing a thread {way} takes a run's id and a member's key")
+    yield from request("POST", f"/v1/runs/{segment(run)}/hand-{way}", {})
+
+
+def handoffs() -> Flow[list[Handoff]]:
+    found: list[Handoff] = []
+    query = ""
+    while True:
+        page = yield from request("GET", "/v1/handoffs" + query)
+        found += [known_fields(Handoff, item) for item in page["items"]]
+        if not page["next"]:
+            return found
+        query = "?" + urlencode({"cursor": page["next"]})
 
 
 def tools(shape: str) -> Flow[list[Json]]:
