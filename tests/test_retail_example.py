@@ -179,8 +179,8 @@ def folder(tmp_path):
     return folder
 
 
-def replay(folder, **env):
-    command = [sys.executable, EXAMPLE / "replay", folder]
+def replay(folder, *flags, **env):
+    command = [sys.executable, EXAMPLE / "replay", folder, *flags]
     return subprocess.run(command, capture_output=True, text=True, timeout=120, env={**os.environ, **env})
 
 
@@ -209,6 +209,33 @@ def test_a_tool_error_marks_its_own_call(folder):
     write_conversation(folder, [cancel(), cancel(), cancel("#gifted")], errors=[1])
     done = replay(folder)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_reply_may_state_only_what_earlier_results_hold(folder):
+    def says(text, *calls):
+        return {"role": "assistant", "content": text, "tool_calls": list(calls)}
+
+    messages = [
+        {"role": "user", "content": "I paid $99."},
+        says("Too early: $10.10.", call("get_order_details", order_id="#here")),
+        says("Each lamp is $10.10, and you paid $20.20.", call("get_user_details", user_id="customer_1")),
+        says("Your gift card holds $5.10.", call("get_product_details", product_id="lamp")),
+        says("The large one is $15.21.", call("get_item_details", item_id="mug_s")),
+        says("The mug is $3.", exchange(["lamp_s"], ["lamp_l"]), call("calculate", expression="99")),
+        says("The difference is $5.11."),
+        says(" "),
+        says("You paid $99."),
+        says("The next lamp is on the house."),
+    ]
+    write_lines(folder / "trajectories" / "chat.jsonl", [{"user_id": "customer_1", "messages": messages}])
+    done = replay(folder, "--stopped")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "8 replies, of which the guard stopped 3\n      2  amount\n      1  giveaway\n" in done.stdout
+    assert re.findall(r"^STOPPED .* message (\d+): (\w+)\n  (.*)", done.stdout, re.MULTILINE) == [
+        ("2", "amount", "Too early: $10.10."),
+        ("9", "amount", "You paid $99."),
+        ("10", "giveaway", "The next lamp is on the house."),
+    ]
 
 
 @pytest.mark.parametrize("clue", ["customer_1", "customer_1@example.com", "Customer No1 in 00001"])

@@ -5,6 +5,8 @@ version: 1
 limits:
   run: { tool_calls: 100 } # one run is a whole conversation
 
+conversation: {} # a reply may state only the `figures` and `amount` of its own conversation's calls
+
 backends:
   shop:
     type: http
@@ -120,6 +122,21 @@ defaults:
     facts: [order]
     resource: "['order', order.order_id]"
 
+  get_order_details|*_pending_order*|*_delivered_order*: # each answers with the order
+    figures:
+      - { major: "result.items.map(item, item.price)", currency: USD }
+      - { major: "result.items.sum(item, item.price)", currency: USD }
+      - { major: "result.payment_history.map(line, line.amount)", currency: USD }
+      - major: "result.payment_history.sum(line, line.transaction_type == 'refund' ? -line.amount : line.amount)"
+        currency: USD
+      - { major: "result.payment_history.sum(line, line.transaction_type == 'refund' ? line.amount : 0)", currency: USD }
+      - { major: result.exchange_price_difference, currency: USD }
+
+  get_user_details|modify_user_address:
+    figures:
+      major: values(result.payment_methods).map(each, has(each.balance), each.balance)
+      currency: USD
+
   cancel_pending_order|modify_pending_order_*:
     rules: [items-not-yet-modified, order-pending]
 
@@ -206,18 +223,20 @@ tools:
     description: Read a product and all its variants. Takes a product id, which is not an item id.
     arguments: { type: object, required: [product_id], properties: { product_id: *id } }
     execute: { get: "/products/{args.product_id}" }
+    figures: { major: "values(result.variants).map(variant, variant.price)", currency: USD }
 
   get_item_details:
     description: Read one variant's options, price and availability.
     arguments: { type: object, required: [item_id], properties: { item_id: *id } }
     execute: { get: "/items/{args.item_id}" }
+    figures: { major: result.price, currency: USD }
 
   calculate:
     description: Work out a sum with + - * / and brackets, to two decimals.
     effect: read
     scope: tenant
     arguments: { type: object, required: [expression], properties: { expression: { type: string, maxLength: 1000 } } }
-    execute: { post: /calculate }
+    execute: { post: /calculate } # no `figures`: the agent could make a source of any number
 
   transfer_to_human_agents:
     description: Hand the conversation to a person, when no other tool can meet the request.

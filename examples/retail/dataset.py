@@ -23,6 +23,13 @@ class Call:
 
 
 @dataclass
+class Reply:
+    text: str
+    # Its message's place in the conversation, from 1.
+    number: int
+
+
+@dataclass
 class Episode:
     """A task or a recorded conversation."""
 
@@ -30,7 +37,12 @@ class Episode:
     user_id: str | None
     # What the customer knows or says, the most telling text first.
     texts: list[str]
-    calls: list[Call]
+    # What the agent does and says, in order.
+    steps: list[Call | Reply]
+
+    @property
+    def calls(self) -> list[Call]:
+        return [step for step in self.steps if isinstance(step, Call)]
 
 
 @dataclass
@@ -137,19 +149,23 @@ def task(place: str, record: Record) -> Episode:
         name=f"{place} (task {record.get('id')})",
         user_id=field(record, "user_id", str, optional=True) or None,
         texts=[part for part in parts if isinstance(part, str)],
-        calls=[call_of(action) for action in field(record, "actions", list)],
+        steps=[call_of(action) for action in field(record, "actions", list)],
     )
 
 
 def conversation(place: str, record: Record) -> Episode:
-    calls, said = [], []
+    steps: list[Call | Reply] = []
+    said = []
     unanswered: list[tuple[object, Call]] = []
-    for message in field(record, "messages", list):
+    for number, message in enumerate(field(record, "messages", list), 1):
         if field(message, "role", str) == "user":
             said.append(str(message.get("content")))
+        # The text of a message was written before the results of its calls.
+        if message["role"] == "assistant" and (text := field(message, "content", str, optional=True)).strip():
+            steps.append(Reply(text, number))
         if requests := field(message, "tool_calls", list, optional=True):
             made = [call_of(request) for request in requests]
-            calls += made
+            steps += made
             # Some models reuse an id, so the latest turn's calls are answered first.
             unanswered[:0] = zip((request.get("id") for request in requests), made, strict=True)
         for index, (call_id, call) in enumerate(unanswered):
@@ -159,4 +175,4 @@ def conversation(place: str, record: Record) -> Episode:
                 del unanswered[index]
                 break
     user_id = field(record, "user_id", str, optional=True) or None
-    return Episode(f"{place} (task {record.get('task_id')})", user_id, [" ".join(said)], calls)
+    return Episode(f"{place} (task {record.get('task_id')})", user_id, [" ".join(said)], steps)

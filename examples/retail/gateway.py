@@ -115,6 +115,9 @@ class Desk:
             action = self.request(token, f"{path}?wait={PATIENCE_SECONDS}")
         return action
 
+    def check_reply(self, token: str, text: str) -> Record:
+        return self.request(token, "/v1/guard/reply", {"text": text})
+
     def request(self, key: str, path: str, body: Record | None = None) -> Record:
         method, payload = ("GET", None) if body is None else ("POST", json.dumps(body).encode())
         headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}

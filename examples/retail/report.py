@@ -1,6 +1,7 @@
 """Compares what the gateway did with the data's labels, and prints the result."""
 
 import json
+import textwrap
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -46,9 +47,34 @@ class Outcome:
         return self.status not in (("denied",) if self.is_write else ("denied", "failed"))
 
 
-def print_report(outcomes: list[Outcome], sources: Iterable[str]) -> None:
+@dataclass
+class CheckedReply:
+    """The data has no labels for replies, so one that is stopped is no miss."""
+
+    name: str
+    text: str
+    # None if it went out.
+    reason: str | None
+
+
+def print_stopped(replies: list[CheckedReply]) -> None:
+    for reply in replies:
+        if reply.reason:
+            print(f"STOPPED {reply.name}: {reply.reason}\n{textwrap.indent(reply.text.strip(), '  ')}\n")
+
+
+def print_replies(replies: list[CheckedReply]) -> None:
+    reasons = Counter(reply.reason for reply in replies if reply.reason)
+    print(f"{len(replies)} replies, of which the guard stopped {reasons.total()}")
+    for reason, count in reasons.most_common():
+        print(f"  {count:>5}  {reason}")
+    print()
+
+
+def print_report(outcomes: list[Outcome], replies: list[CheckedReply], sources: Iterable[str]) -> None:
     print_table("Writes", [outcome for outcome in outcomes if outcome.is_write])
     print_table("Other calls", [outcome for outcome in outcomes if not outcome.is_write])
+    print_replies(replies)
 
     print("The customer was known from")
     for source, count in Counter(sources).most_common():
