@@ -13,6 +13,7 @@ TEXT = (
 TOKENS = {"prompt_tokens": 250, "completion_tokens": 50, "total_tokens": 300}
 COST_MICROS = 500  # Those tokens at the prices in checkrein.yaml.
 DONE = "[DONE]"
+PAUSE_MS = 10  # Between the events of the paced stream.
 
 
 def answer(kind: str, choices: list[dict[str, object]], usage: dict[str, int] | None = None) -> str:
@@ -40,18 +41,18 @@ def base_path(model: str) -> str:
     return f"/{model}/v1"
 
 
-def location(model: str, content_type: str, parts: list[str]) -> str:
+def location(model: str, content_type: str, parts: list[str], between: str = "") -> str:
     """Unlike `return`, the echo module can read the whole request first. Each part is an HTTP chunk."""
-    echoes = "".join(f"echo -n '{part}';" for part in parts)
+    echoes = between.join(f"echo -n '{part}';" for part in parts)
     path = f"{base_path(model)}/chat/completions"
     return f"location = {path} {{ default_type {content_type}; echo_read_request_body; {echoes} }}\n"
 
 
 def start(rig: Rig) -> Server:
     plain = location("plain", "application/json", [completion()])
-    return rig.nginx(
-        "provider", plain + location("streamed", "text/event-stream", events()), modules=["echo"]
-    )
+    streamed = location("streamed", "text/event-stream", events())
+    paced = location("paced", "text/event-stream", events(), f"echo_flush; echo_sleep {PAUSE_MS / 1000};")
+    return rig.nginx("provider", plain + streamed + paced, modules=["echo"])
 
 
 def is_whole(reply: str, streamed: bool) -> bool:

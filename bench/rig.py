@@ -74,15 +74,15 @@ def checkrein(*words: str) -> str:
     return subprocess.run([BINARY, *words], check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
 
 
-def install(package: str, version: str) -> str:
-    """The Python of an environment that has the package."""
+def install(package: str, version: str, *pins: str) -> str:
+    """The Python of an environment that has the package, and any others as in `name==version`."""
     folder = TARGET / f"{package}-{version}"
     python, finished = str(folder / "bin/python"), folder / "installed"
     if not finished.exists():
         print(f"Installing {package} {version} in {folder}", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
         pip = [python, "-m", "pip", "--quiet", "--disable-pip-version-check"]
-        subprocess.run([*pip, "install", "--only-binary=:all:", f"{package}=={version}"], check=True)
+        subprocess.run([*pip, "install", "--only-binary=:all:", f"{package}=={version}", *pins], check=True)
         finished.touch()
     return python
 
@@ -146,9 +146,10 @@ class Rig(ExitStack):
     def proxy(self, mock: Server) -> Server:
         return self.nginx("proxy", PROXY, UPSTREAM.format(port=mock.port))
 
-    def gateway(self, mock: Server) -> Server:
-        port, policy = free_port(), str(HERE / "checkrein.yaml")
-        words = [BINARY, "serve", "--policy", policy, "--db", self.database, "--listen", f"127.0.0.1:{port}"]
+    def gateway(self, mock: Server, policy: Path = HERE / "checkrein.yaml") -> Server:
+        port = free_port()
+        words = [BINARY, "serve", "--policy", str(policy), "--db", self.database]
+        words += ["--listen", f"127.0.0.1:{port}"]
         return self.start("checkrein", words, lambda: ready(port), MOCK_URL=mock.url())
 
     def credentials(self, gateway: Server) -> Credentials:
