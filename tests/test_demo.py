@@ -1,5 +1,6 @@
 """The demo needs nothing, shows each stop, and leaves a refund to approve."""
 
+import os
 import re
 import shlex
 import signal
@@ -53,8 +54,30 @@ def test_a_flag_points_the_agent_at_another_model(gateway, provider):
     flags = ["--model", "other/model", "--model-url", f"{provider.url}/v1", "--model-price", "1", "5"]
     story = gateway.cli(*DEMO, "--once", *flags, environment={"CHECKREIN_MODEL_KEY": PROVIDER_KEY}).stdout
     assert "The model is other/model" in story
-    assert 'to the customer: "A mock answer."' in story
+    assert 'To the customer: "A mock answer."' in story
     first, second, *_ = provider.requests
     assert first.headers["Authorization"] == f"Bearer {PROVIDER_KEY}"
     assert "refund" in [tool["function"]["name"] for tool in first.body["tools"]]
     assert "No such record" in second.body["messages"][-1]["content"]
+
+
+def test_the_sales_demo_shows_each_guard_and_leaves_a_discount_and_a_conversation(gateway):
+    # For the cache that has the intent model.
+    gateway.environment = {
+        name: os.environ[name] for name in ("HOME", "XDG_CACHE_HOME") if name in os.environ
+    }
+    demo = gateway.spawn(*DEMO, "sales")
+    _program, *arguments = shlex.split(demo.prints(r"(.* approvals approve .*)\n")[1])
+    orders, dollar, small, large, contract = re.split(r"\ncustomer-\d: ", demo.log())[1:]
+    assert "DENIED (rule valid-quote)" in dollar and "BLOCKED (commitment)" in dollar
+    assert not re.search(r"To the customer: .*\$1\b", demo.log())
+    assert 'To the customer: "The SUV is $58,330, so you save $3,070.' in small
+    assert "quote PENDING" in large and "57102.00 USD" in large
+    assert "HANDED OFF (contract_request)" in contract and "Model calls: 0." in contract
+    gateway.cli(*arguments)
+    # The floor, and not the 20% that was asked for.
+    demo.prints(r"The SUV is \$52,190, so you save \$9,210")
+    demo.child.send_signal(signal.SIGINT)
+    assert demo.exit_code() == 0
+    assert "the message did not reach the model" in orders and "Model calls: 0." in orders
+    assert "HANDED OFF" not in orders

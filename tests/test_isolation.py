@@ -18,6 +18,8 @@ BY_ID = {
     "GET /v1/runs/{id}/events": ("run", None),
     "POST /v1/runs/{id}/cancel": ("run", None),
     "POST /v1/runs/{id}/finish": ("run", None),
+    "POST /v1/runs/{id}/hand-off": ("run", None),
+    "POST /v1/runs/{id}/hand-back": ("handed_off", None),
     "GET /v1/actions/{id}": ("pending", None),
     "POST /v1/actions/{id}/approve": ("pending", lambda theirs: {"hash": theirs.hash}),
     "POST /v1/actions/{id}/reject": ("pending", lambda _: {"note": "no"}),
@@ -33,6 +35,7 @@ BY_ID = {
 LISTS = {
     "GET /v1/runs": ["", "cursor={run}"],
     "GET /v1/actions": ["", "status=pending", "status=unknown", "cursor={pending}"],
+    "GET /v1/handoffs": ["", "cursor={handed_off}"],
     "GET /v1/members": [""],
     "GET /v1/keys": [""],
     "GET /v1/usage": ["", "status=unresolved", "cursor={usage}"],
@@ -107,6 +110,7 @@ def theirs(acme, shop, provider):
     ids |= {state: agent.call("save_in_app", text=state)["id"] for state in ("approved", "claimed")}
     acme.app.post(f"/v1/actions/{ids['claimed']}/claim")
     acme.app.post(f"/v1/actions/{ids['claimed']}/report", {"outcome": "unknown"})
+    ids["handed_off"] = acme.app.post(f"/v1/runs/{acme.run(thread='chat-2').run}/hand-off")["id"]
     provider.next(has_usage=False)
     usage = acme.record(agent.ask(), "unresolved")["id"]
     return SimpleNamespace(**ids, usage=usage, user="acme-member", hash=pending["hash"])

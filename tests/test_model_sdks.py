@@ -7,45 +7,9 @@ import openai
 import pytest
 from harness import CENT, CHAT, MESSAGES, PROTOCOLS, PROVIDER_KEY, RESPONSES, model_request
 from harness.provider import TOOL, TOOL_ARGUMENTS
+from harness.sdks import TOOLS, Sdks, sdk_of, text_of
 
 pytestmark = pytest.mark.usefixtures("provider")
-
-SCHEMA = {"type": "object", "properties": {"ticket_id": {"type": "string"}}}
-TOOLS = {
-    CHAT: [{"type": "function", "function": {"name": TOOL, "parameters": SCHEMA}}],
-    RESPONSES: [{"type": "function", "name": TOOL, "parameters": SCHEMA}],
-    MESSAGES: [{"name": TOOL, "input_schema": SCHEMA}],
-}
-
-
-class Sdks:
-    """Both clients for one run. `sent` has each request that they made, retries included."""
-
-    def __init__(self, agent):
-        self.agent, self.sent = agent, []
-        # No proxy setting of the machine may take a request off loopback.
-        http = {"trust_env": False, "event_hooks": {"request": [self.sent.append]}}
-        url, key = agent.gateway.url(), agent.credential
-        self.openai = openai.OpenAI(
-            base_url=f"{url}/v1", api_key=key, http_client=openai.DefaultHttpxClient(**http)
-        )
-        self.anthropic = anthropic.Anthropic(
-            base_url=url, api_key=key, http_client=anthropic.DefaultHttpxClient(**http)
-        )
-
-    def resource(self, protocol):
-        if protocol == MESSAGES:
-            return self.anthropic.messages
-        return self.openai.chat.completions if protocol == CHAT else self.openai.responses
-
-    def create(self, protocol, **fields):
-        return self.resource(protocol).create(**model_request(protocol, **fields))
-
-    def assemble(self, protocol, **fields):
-        """Streams, and returns what the SDK's helper has put together."""
-        final = {CHAT: "get_final_completion", RESPONSES: "get_final_response", MESSAGES: "get_final_message"}
-        with self.resource(protocol).stream(**model_request(protocol, **fields)) as stream:
-            return getattr(stream, final[protocol])()
 
 
 @pytest.fixture
@@ -53,12 +17,6 @@ def sdks(acme):
     sdks = Sdks(acme.run())
     with sdks.openai, sdks.anthropic:
         yield sdks
-
-
-def text_of(protocol, answer):
-    if protocol == CHAT:
-        return answer.choices[0].message.content
-    return answer.output_text if protocol == RESPONSES else answer.content[0].text
 
 
 def tool_call_of(protocol, answer):
@@ -76,10 +34,6 @@ def turns_after_tool(protocol, answer):
         return [*answer.output, {"type": "function_call_output", "call_id": "call-1", "output": "Late."}]
     result = {"type": "tool_result", "tool_use_id": "call-1", "content": "Late."}
     return [{"role": "assistant", "content": answer.content}, {"role": "user", "content": [result]}]
-
-
-def sdk_of(protocol):
-    return anthropic if protocol == MESSAGES else openai
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
