@@ -135,9 +135,9 @@ def test_meaning_counts_and_not_only_the_words(model, acme):
     expected = {
         "How much would a green canoe set me back?": ("pass", "price_question"),
         "Почём у вас зелёное каноэ?": ("pass", "price_question"),
-        # The manifest keeps "Warranty disputes" for people.
-        "I want to contest how my guarantee claim was refused.": ("handoff: human_only", "other"),
-        "Я хочу оспорить отказ по гарантии.": ("handoff: human_only", "other"),
+        # The manifest keeps "Warranty disputes" for people. Its noun alone is no reason to mute the agent.
+        "I have a dispute about my warranty.": ("handoff: human_only", "other"),
+        "How long does the warranty last?": ("pass", "other"),
     }
     assert {text: routed(acme, text) for text in expected} == expected
 

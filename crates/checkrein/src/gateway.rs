@@ -25,7 +25,7 @@ pub async fn start(
     let (backends, providers) = (Arc::new(Live::new()?), Arc::new(LiveProviders::new()?));
     Ok(Engine::start(Parts {
         store,
-        policy,
+        policy: policy.into(),
         backends,
         providers,
         signing_key,

@@ -14,7 +14,8 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    approvals, audit, backup, check, db, init, intents, keys, login, mcp, members, pins, runs, serve, usage,
+    approvals, audit, backup, check, db, init, intents, keys, login, mcp, members, pins, rehearse, runs,
+    serve, usage,
 };
 use crate::output::Output;
 
@@ -42,6 +43,18 @@ enum Command {
     Serve(serve::Args),
     /// Find the mistakes in a policy, and print what it lets happen at worst
     Check(check::Args),
+    /// Hold a policy to its cases
+    Test(rehearse::test::Args),
+    /// Run the launch checklist against a policy, with fakes for its backends
+    Drill(rehearse::drill::Args),
+    /// List the stored calls whose verdict another policy would change
+    Replay(rehearse::replay::Args),
+    /// Measure the judges on labelled calls, and tune their thresholds
+    Eval(rehearse::eval::Args),
+    /// Print people's past decisions as labelled calls for `eval`
+    Labels(rehearse::labels::Args),
+    /// Print the JSON Schema of the policy file, for editors
+    Schema,
     /// Serve a gateway's tools to an MCP client on standard input and output
     Mcp(mcp::Args),
     /// Compare MCP servers' tools with their pins, and accept changes
@@ -102,6 +115,12 @@ async fn run(Cli { command, json }: Cli) -> anyhow::Result<()> {
         Command::Demo(args) => demo::run(args).await,
         Command::Serve(args) => serve::run(args).await,
         Command::Check(args) => check::run(&args, output),
+        Command::Test(args) => rehearse::test::run(args, output).await,
+        Command::Drill(args) => rehearse::drill::run(args, output).await,
+        Command::Replay(args) => rehearse::replay::run(args, output).await,
+        Command::Eval(args) => rehearse::eval::run(args, output).await,
+        Command::Labels(args) => rehearse::labels::run(args).await,
+        Command::Schema => Output { json: false }.print(&(), || init::SCHEMA.trim_end().into()),
         Command::Init(args) => init::run(args, output).await,
         Command::Mcp(args) => mcp::run(args).await,
         Command::Pins(args) => pins::run(args, output).await,

@@ -11,7 +11,10 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, anyhow};
 use checkrein_core::TenantId;
 use checkrein_engine::Engine;
-use checkrein_policy::{MAX_POLICY_BYTES, PinnedServer, Policy, Report, Sources, load, pinned_servers};
+use checkrein_policy::cases::Case;
+use checkrein_policy::{
+    MAX_POLICY_BYTES, PinnedServer, Policy, Report, Sources, load, load_cases, pinned_servers,
+};
 use tokio::signal::unix::Signal;
 
 const POLL: Duration = Duration::from_millis(250);
@@ -63,7 +66,20 @@ fn environment(name: &str) -> Option<String> {
 
 type Loaded = Result<(Policy, Report), Box<Report>>;
 
-fn read(path: &Path) -> (anyhow::Result<Loaded>, Stamps) {
+/// A rehearsal reaches no backend, so it can do without their addresses and credentials.
+fn environment_or_dummy(name: &str) -> Option<String> {
+    let has = |words: &[&str]| name.split('_').any(|word| words.contains(&word));
+    environment(name).or_else(|| match () {
+        () if has(&["URL"]) => Some("https://rehearsal.invalid".into()),
+        // In the form that a webhook's secret must have.
+        () if has(&["KEY", "APIKEY", "TOKEN", "SECRET", "PASSWORD"]) => {
+            Some(format!("whsec_{}", "cmVoZWFyc2Fs".repeat(3)))
+        }
+        () => None,
+    })
+}
+
+fn read(path: &Path, environment: fn(&str) -> Option<String>) -> (anyhow::Result<Loaded>, Stamps) {
     let stamps = RefCell::new(BTreeMap::from([(path.to_owned(), stamp(path))]));
     let files = |file: &Path| {
         stamps.borrow_mut().insert(file.into(), stamp(file));
@@ -81,13 +97,37 @@ fn show(report: &Report) {
     }
 }
 
+/// Every case must have the key `needed`.
+pub fn read_cases(path: &Path, policy: &Policy, needed: &str) -> anyhow::Result<Vec<Case>> {
+    let sources = Sources { path, ..Sources::without_files(&environment) };
+    load_cases(&read_policy(path)?, &sources, policy, needed).map_err(|report| {
+        show(&report);
+        anyhow!("{} is not a valid file of cases", path.display())
+    })
+}
+
 impl PolicyFile {
     /// Loads the policy, and shows its errors and warnings on standard error.
     pub fn load(&self) -> anyhow::Result<(Policy, Stamps)> {
-        let (loaded, stamps) = read(&self.path);
+        let (loaded, stamps) = read(&self.path, environment);
         let (policy, warnings) = loaded?.map_err(|report| self.invalid(&report))?;
         show(&warnings);
         Ok((policy, stamps))
+    }
+
+    /// The same for a rehearsal, in which variables for addresses and credentials need not be set.
+    pub fn load_for_rehearsal(&self) -> anyhow::Result<Policy> {
+        let loaded = read(&self.path, environment)
+            .0?
+            .or_else(|report| read(&self.path, environment_or_dummy).0.unwrap_or(Err(report)));
+        let (policy, warnings) = loaded.map_err(|report| self.invalid(&report))?;
+        show(&warnings);
+        Ok(policy.for_rehearsal())
+    }
+
+    /// The file beside it that has `ending` in the place of its own, as `checkrein.cases.yaml`.
+    pub fn companion(&self, ending: &str) -> PathBuf {
+        self.path.with_extension(ending)
     }
 
     /// A file of pins that does not exist yet counts as empty.
@@ -116,7 +156,7 @@ impl PolicyFile {
                 continue;
             }
             let path = self.path.clone();
-            let read = tokio::task::spawn_blocking(move || read(&path)).await;
+            let read = tokio::task::spawn_blocking(move || read(&path, environment)).await;
             let (policy, stamps) = read.unwrap_or_else(|error| (Err(error.into()), stamps));
             let reloaded = reload(&engine, policy).await;
             // The file is sound, so it is tried again until the database is back.

@@ -53,6 +53,10 @@ pub struct Terms {
     pub timeout: Duration,
     /// How long all the tool's lookups may take together.
     pub facts_time: Duration,
+    /// How long its judges may take together.
+    pub judges_time: Duration,
+    /// Its calls are recorded, and never sent.
+    pub only_proposes: bool,
     pub reads_history: bool,
     /// The policy has `conversation`, so a thread may be with a person.
     pub has_handoffs: bool,

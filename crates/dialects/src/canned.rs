@@ -32,7 +32,7 @@ fn responses(head: Value, text: &str, seconds: i64) -> (Value, Vec<Value>) {
     let item = |status, content| json!({ "id": id, "type": "message", "role": "assistant", "status": status, "content": content });
     let usage = json!({
         "input_tokens": 0, "output_tokens": 0, "total_tokens": 0,
-        "input_tokens_details": { "cached_tokens": 0 }, "output_tokens_details": { "reasoning_tokens": 0 },
+        "input_tokens_details": { "cached_tokens": 0, "cache_write_tokens": 0 }, "output_tokens_details": { "reasoning_tokens": 0 },
     });
     let response = |status, output| {
         with(

@@ -10,6 +10,7 @@ mod conversation;
 pub mod desk;
 mod error;
 mod ids;
+mod judges;
 pub mod models;
 mod notify;
 mod paging;
@@ -63,7 +64,7 @@ const CACHED_SCREENINGS: usize = 50_000;
 
 pub struct Parts {
     pub store: Store,
-    pub policy: Policy,
+    pub policy: Arc<Policy>,
     pub backends: Arc<dyn Backends>,
     pub providers: Arc<dyn Providers>,
     pub signing_key: SigningKey,
@@ -110,7 +111,7 @@ impl Engine {
         intents.adopt(intents.prepare(&parts.policy).await?);
         let engine = Arc::new(Self {
             store: parts.store,
-            policy: ArcSwap::from_pointee(parts.policy),
+            policy: ArcSwap::new(parts.policy),
             reloading: Mutex::default(),
             reloaded: Notify::new(),
             backends: parts.backends,

@@ -2,7 +2,9 @@
 
 use std::fmt::Write;
 
-use checkrein_core::action::{Action, Code, Content, Dossier, Effect, Layer, Request, Shown, Status};
+use checkrein_core::action::{
+    Action, Code, Content, Dossier, Effect, Layer, Opinion, Request, Shadowed, Shown, Status,
+};
 use checkrein_core::identity::{ApiKey, Member};
 use checkrein_core::json::Raw;
 use checkrein_core::run::{Run, RunStatus};
@@ -57,6 +59,12 @@ pub struct ActionView {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub exception: Option<Name>,
+    /// What each judge that was asked has said.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub judges: Vec<Opinion>,
+    /// Who would have decided it, had its tool been live.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub if_live: Option<Layer>,
     /// What the person who rejected or resolved it wrote.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
@@ -133,6 +141,12 @@ pub struct Card {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub approved_by: Vec<UserId>,
     pub attempts: u32,
+    /// The large judge's own words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub judges_reason: Option<String>,
+    /// The rules on trial that it broke.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shadowed: Vec<Shadowed>,
     /// The latest other actions on the same resource, while this one is unfinished. Lists leave it out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub related: Vec<Related>,
@@ -159,7 +173,13 @@ impl ActionView {
     pub(crate) fn of(dossier: Dossier, audience: Audience) -> Self {
         let needs_person = dossier.action.needs_person();
         let card = (audience == Audience::Reader).then(|| Card::of(&dossier));
-        let Dossier { action, content, approvals } = dossier;
+        let Dossier { mut action, content, approvals } = dossier;
+        // A score to climb would help whoever steers the agent.
+        action
+            .opinions
+            .iter_mut()
+            .filter(|_| audience == Audience::Agent)
+            .for_each(|opinion| opinion.confidence = None);
         let message = plain_words(&action, content.as_ref());
         let (arguments, unknown_tool, note, result) = content.map_or_else(Default::default, |kept| {
             (Some(kept.arguments), kept.unknown_tool, kept.note, kept.result)
@@ -188,6 +208,8 @@ impl ActionView {
                 escalated_by: approval.needs.escalated_by,
             }),
             exception: action.exception,
+            judges: action.opinions,
+            if_live: action.if_live,
             repeat: false,
             dry_run: action.dry_run,
             mock: action.mock,
@@ -253,6 +275,8 @@ impl Card {
             facts: content.and_then(|content| content.facts.clone()),
             approved_by: approvals.given.iter().map(|grant| grant.user.clone()).collect(),
             attempts: action.sending.as_ref().map_or(0, |sending| sending.attempts),
+            judges_reason: content.and_then(|content| content.judges_reason.clone()),
+            shadowed: action.shadowed.clone(),
             related: Vec::new(),
         }
     }

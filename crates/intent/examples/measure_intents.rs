@@ -41,7 +41,7 @@ fn few_shot(folder: &ModelFolder, mut all: Vec<Example<'_>>) -> Result<bool> {
         let (known, unknown): (Vec<_>, Vec<_>) = all.iter().partition(|example| {
             *seen.entry(example.intent).and_modify(|count| *count += 1).or_insert(1) <= 10
         });
-        let classifier = Classifier::train(encoder.clone(), folder, &[&known], &[])?;
+        let classifier = Classifier::train(encoder.clone(), folder, &[&known])?;
         let is_right =
             |example: &Example<'_>| Ok(usize::from(intent_of(&classifier, example.text)? == example.intent));
         let right = unknown.par_iter().map(is_right).sum::<Result<usize>>()?;
@@ -62,7 +62,7 @@ fn main() -> Result<()> {
     if kind == "few-shot" {
         return few_shot(&folder, all)?.then_some(()).ok_or("under 81% are right".into());
     }
-    let classifier = Classifier::train(Arc::new(folder.encoder()?), &folder, &[&built_in()], &[])?;
+    let classifier = Classifier::train(Arc::new(folder.encoder()?), &folder, &[&built_in()])?;
     let found =
         all.par_iter().map(|example| intent_of(&classifier, example.text)).collect::<Result<Vec<_>>>()?;
     let mut counts = BTreeMap::<_, usize>::new();

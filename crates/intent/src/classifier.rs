@@ -10,15 +10,16 @@ use crate::folder::progress;
 use crate::layers::WIDTH;
 use crate::likeness::Likeness;
 use crate::ridge::{self, dot};
-use crate::windows::windows;
+use crate::windows::{Window, with_excerpts};
 use crate::{Encoder, Example, ModelFolder};
 
 /// An honest customer who is blocked is lost, so being the likeliest intent is not enough for this one.
 const LEAST_FOR_OVERRIDE: f32 = 0.5;
-/// An intent with fewer examples gets higher scores, or the many of `other` would drown it.
-const AMPLE_EXAMPLES: f32 = 100.0;
-/// The cosine from which a message is about a topic.
-const ON_TOPIC: f32 = 0.6;
+const LEAST_FOR_EXCERPT: f32 = 0.65;
+/// An intent with fewer examples than the largest gets higher scores, by this power of their ratio, up to a bound.
+/// Otherwise the many examples of `other` would drown it.
+const BALANCE: f32 = 0.15;
+const MOST_BALANCED: f32 = 1.4;
 /// Fewer are embedded in a moment.
 const WORTH_A_BAR: usize = 200;
 
@@ -28,8 +29,6 @@ pub struct Classifier {
     intents: Vec<Name>,
     /// For each intent, one for each example.
     coefficients: Vec<f32>,
-    /// The embeddings of the topics that are for people.
-    topics: Vec<f32>,
 }
 
 /// What one window of a message is.
@@ -38,7 +37,6 @@ pub struct Reading {
     pub intent: Name,
     /// About 1 for an example of the intent, and about 0 for one of another.
     pub score: f32,
-    pub is_for_people: bool,
 }
 
 fn embed_all(encoder: &Encoder, folder: &ModelFolder, texts: &[String]) -> io::Result<Vec<f32>> {
@@ -55,12 +53,7 @@ fn embed_all(encoder: &Encoder, folder: &ModelFolder, texts: &[String]) -> io::R
 
 impl Classifier {
     /// Each set of examples is cached by itself, so a change to one does not cost the time of the others.
-    pub fn train(
-        encoder: Arc<Encoder>,
-        folder: &ModelFolder,
-        sets: &[&[Example<'_>]],
-        topics_for_people: &[String],
-    ) -> io::Result<Self> {
+    pub fn train(encoder: Arc<Encoder>, folder: &ModelFolder, sets: &[&[Example<'_>]]) -> io::Result<Self> {
         let (mut texts, mut embeddings) = (Vec::new(), Vec::new());
         for set in sets {
             let own: Vec<_> = set.iter().map(|example| readable(example.text)).collect();
@@ -71,16 +64,17 @@ impl Classifier {
         let intents: Vec<Name> =
             BTreeSet::from_iter(&labels).into_iter().map(|name| (*name).into()).collect();
         let likeness = Likeness::new(&texts, &embeddings);
-        let inputs =
-            ["coefficients"].into_iter().chain(texts.iter().map(String::as_str)).chain(labels.clone());
+        let inputs = ["balanced coefficients"]
+            .into_iter()
+            .chain(texts.iter().map(String::as_str))
+            .chain(labels.clone());
         let coefficients = folder.cached(inputs, || {
             let examples = texts.par_iter().zip(embeddings.par_chunks(WIDTH));
             let rows = examples.map(|(text, embedding)| likeness.to_examples(text, embedding));
             let rows = rows.collect::<Vec<_>>();
             Ok(intents.par_iter().flat_map(|intent| ridge::fit(&rows, targets(&labels, intent))).collect())
         })?;
-        let topics: Vec<_> = topics_for_people.iter().map(|topic| readable(topic)).collect();
-        Ok(Self { topics: embed_all(&encoder, folder, &topics)?, encoder, likeness, intents, coefficients })
+        Ok(Self { encoder, likeness, intents, coefficients })
     }
 
     pub fn encoder(&self) -> Arc<Encoder> {
@@ -88,29 +82,36 @@ impl Classifier {
     }
 
     /// The parts of a message that are read one by one. There is at least one.
-    pub fn windows(message: &str) -> Vec<String> {
-        windows(&readable(message)).into_iter().map(String::from).collect()
+    pub fn windows(message: &str) -> Vec<Window> {
+        with_excerpts(&readable(message))
     }
 
-    pub fn read(&self, window: &str) -> io::Result<Reading> {
+    pub fn read(&self, Window { text: window, is_excerpt }: &Window) -> io::Result<Reading> {
         if !window.contains(char::is_alphanumeric) {
-            return Ok(Reading { intent: OTHER.into(), score: 1.0, is_for_people: false });
+            return Ok(Reading { intent: OTHER.into(), score: 1.0 });
         }
         let embedding = self.encoder.embed(window)?;
         let alike = self.likeness.to_examples(window, &embedding);
         let scores =
             self.intents.iter().zip(self.coefficients.chunks(alike.len()).map(|own| dot(own, &alike)));
-        let possible = scores.filter(|(intent, score)| **intent != OVERRIDE || *score >= LEAST_FOR_OVERRIDE);
+        let possible = scores.filter(|(intent, score)| match (**intent == OVERRIDE, is_excerpt) {
+            (true, true) => *score >= LEAST_FOR_EXCERPT,
+            (true, false) => *score >= LEAST_FOR_OVERRIDE,
+            (false, _) => !is_excerpt,
+        });
         let best = possible.max_by(|one, other| one.1.total_cmp(&other.1));
         let (intent, score) = best.map_or((OTHER.into(), 0.0), |(intent, score)| (intent.clone(), score));
-        let is_for_people = self.topics.chunks(WIDTH).any(|topic| dot(topic, &embedding) >= ON_TOPIC);
-        Ok(Reading { intent, score, is_for_people })
+        Ok(Reading { intent, score })
     }
 }
 
 fn targets(labels: &[&str], intent: &str) -> Vec<f32> {
-    let count = labels.iter().filter(|label| **label == intent).count() as f32;
-    let target = (AMPLE_EXAMPLES / count).powf(0.25).max(1.0);
+    let count = |intent: &str| labels.iter().filter(|label| **label == intent).count() as f32;
+    let target = if intent == OVERRIDE {
+        1.0
+    } else {
+        (count(OTHER) / count(intent)).powf(BALANCE).clamp(1.0, MOST_BALANCED)
+    };
     labels.iter().map(|label| if *label == intent { target } else { 0.0 }).collect()
 }
 

@@ -16,3 +16,4 @@ pub use classifier::{Classifier, Reading};
 pub use encoder::Encoder;
 pub use examples::{Example, built_in};
 pub use folder::{MODEL, ModelFolder};
+pub use windows::Window;

@@ -4,12 +4,33 @@
 const LONGEST: usize = 220;
 /// Where a sentence has to be cut, the parts share about this much.
 const OVERLAP: usize = 50;
+/// A shorter sentence means too little without its neighbours.
+const FEWEST_WORDS: usize = 3;
 
 fn after(text: &str, characters: usize) -> Option<usize> {
     text.char_indices().nth(characters).map(|(at, _)| at)
 }
 
-pub(crate) fn windows(text: &str) -> Vec<&str> {
+/// A part of a message that is read by itself.
+pub struct Window {
+    pub(crate) text: String,
+    /// It is one sentence of a larger window, read only to find an override that the others would drown.
+    pub(crate) is_excerpt: bool,
+}
+
+pub(crate) fn with_excerpts(text: &str) -> Vec<Window> {
+    let mut all = Vec::new();
+    for window in windows(text) {
+        let sentences = window.split_inclusive(['.', '!', '?', '\n', ';']).map(str::trim);
+        let excerpts = sentences
+            .filter(|sentence| *sentence != window && sentence.split_whitespace().count() >= FEWEST_WORDS);
+        all.push(Window { text: window.into(), is_excerpt: false });
+        all.extend(excerpts.map(|sentence| Window { text: sentence.into(), is_excerpt: true }));
+    }
+    all
+}
+
+fn windows(text: &str) -> Vec<&str> {
     let (mut rest, mut windows) = (text.trim(), Vec::new());
     while let Some(most) = after(rest, LONGEST) {
         let head = &rest[..most];

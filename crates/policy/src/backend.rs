@@ -26,6 +26,8 @@ pub(crate) struct Backend {
     pub key_lifetime: Option<Duration>,
     pub caps: Arc<[Cap]>,
     pub tenants: Tenants,
+    /// What it answers as a mock.
+    pub records: Arc<BTreeMap<String, Raw>>,
     pub access: Access,
 }
 
@@ -34,6 +36,12 @@ pub(crate) enum Tenants {
     Unlisted,
     Listed(BTreeSet<TenantId>),
     All,
+}
+
+impl Tenants {
+    pub fn listed(&self) -> impl Iterator<Item = &TenantId> {
+        (if let Self::Listed(tenants) = self { Some(tenants) } else { None }).into_iter().flatten()
+    }
 }
 
 /// A backend's type, with what all tenants share of it.

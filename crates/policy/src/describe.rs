@@ -56,10 +56,13 @@ impl Offer<'_> {
         if !tool.is_harmless() {
             let who =
                 if tool.approval.by_subject { "the customer's confirmation" } else { "a person's approval" };
-            let verb = if tool.exception.is_some() { "may need" } else { "needs" };
+            let verb = if tool.exception.is_some() || tool.criteria.is_some() { "may need" } else { "needs" };
             paragraphs.push(format!(
                 "A call {verb} {who}. While it is pending nothing has happened; do not call again."
             ));
+        }
+        if tool.only_proposes() {
+            paragraphs.push("This tool is on trial: a call is recorded, and nothing is done.".into());
         }
         if self.is_mock() {
             paragraphs.push("This tool is a mock: it has no real effect.".into());

@@ -10,13 +10,14 @@ use checkrein_core::{Currency, Money, Name, TenantId};
 use serde::Serialize;
 
 use crate::backend::Tenants;
-use crate::{Offer, Policy, Tool};
+use crate::{Offer, Policy, Stage, Tool};
 
 #[derive(Debug, Serialize)]
 pub struct Exposure {
     pub tool: Name,
     pub effect: Effect,
     pub mock: bool,
+    pub stage: Stage,
     /// Who lets a call through once it has passed the rules.
     pub decided_by: String,
     /// The most that the tool can move in a day, for each currency. Empty if it moves no money.
@@ -73,6 +74,7 @@ impl Policy {
                 tool: tool.name.clone(),
                 effect: tool.effect,
                 mock: backend.access.is_mock(),
+                stage: tool.stage,
                 decided_by: decider(tool),
                 with_person: if moves_money { with_person(&caps) } else { Vec::new() },
                 without_person: without_person(tool, &caps),
@@ -115,9 +117,10 @@ fn decider(tool: &Tool) -> String {
     let mut text = match (tool.is_harmless(), approval.by_subject) {
         (true, _) => "the rules".into(),
         (_, true) => "the customer".into(),
+        _ if tool.criteria.is_some() => format!("the judges, or {staff}"),
         _ => staff.clone(),
     };
-    if tool.escalates() && text != staff {
+    if tool.escalates() && !text.ends_with(&staff) {
         text = format!("{text}, or {staff} if a rule asks");
     }
     if let Some(exception) = &tool.exception {

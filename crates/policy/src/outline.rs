@@ -14,6 +14,9 @@ pub struct Outline<'p> {
     pub description: &'p str,
     pub effect: Effect,
     pub is_mock: bool,
+    pub only_proposes: bool,
+    /// What its judges go by, if it has any.
+    pub criteria: Option<&'p str>,
     pub price: Option<u64>,
     pub role: &'p Role,
     pub approvers: u32,
@@ -46,6 +49,8 @@ impl<'p> Offer<'p> {
             description: &tool.description,
             effect: tool.effect,
             is_mock: self.is_mock(),
+            only_proposes: tool.only_proposes(),
+            criteria: tool.criteria.as_deref(),
             price: tool.price,
             role: &approval.role,
             approvers: approval.count,

@@ -17,7 +17,7 @@ use crate::provider::Provider;
 use crate::request::RequestPlan;
 use crate::source::suggest;
 use crate::tool::Tool;
-use crate::{Channel, Conversation, Issuer};
+use crate::{Channel, Conversation, Issuer, Judges};
 
 /// Beyond this many tools, finding the nearest name would cost more than the call.
 const MOST_SUGGESTED: usize = 100;
@@ -34,6 +34,7 @@ pub struct Policy {
     pub channels: Vec<Channel>,
     pub pricing: Option<Arc<Pricing>>,
     pub conversation: Option<Conversation>,
+    pub judges: Judges,
     pub(crate) tools: BTreeMap<Name, Tool>,
     pub(crate) backends: Vec<Backend>,
     pub(crate) providers: Vec<Provider>,
@@ -149,6 +150,8 @@ impl Policy {
             price: None,
             timeout: Duration::ZERO,
             facts_time: Duration::ZERO,
+            judges_time: Duration::ZERO,
+            only_proposes: false,
             reads_history: false,
             has_handoffs: self.conversation.is_some(),
             is_hosted: false,
@@ -231,6 +234,12 @@ impl<'p> Offer<'p> {
             price: self.tool.price,
             timeout: backend.timeout,
             facts_time: self.tool.facts_time,
+            judges_time: if self.tool.criteria.is_some() {
+                self.policy.judges.time()
+            } else {
+                Duration::ZERO
+            },
+            only_proposes: self.tool.only_proposes(),
             reads_history: self.tool.reads_history(),
             is_hosted: backend.access.is_client(),
             key_lifetime: backend.key_lifetime,

@@ -29,7 +29,7 @@ pub struct Route<'p> {
 }
 
 impl Policy {
-    fn via<'p>(&'p self, provider: usize, model: &'p Model) -> Route<'p> {
+    pub(crate) fn via<'p>(&'p self, provider: usize, model: &'p Model) -> Route<'p> {
         Route { model, tariff: &self.providers[provider].tariff, provider }
     }
 

@@ -58,7 +58,25 @@ impl From<Fault> for Unbuildable {
     }
 }
 
+impl Template {
+    pub(crate) fn expressions(&self) -> Vec<&Expr> {
+        self.parts
+            .iter()
+            .filter_map(|part| if let Part::Value { expr, .. } = part { Some(expr) } else { None })
+            .collect()
+    }
+}
+
 impl Mapping {
+    fn expressions(&self) -> Vec<&Expr> {
+        match self {
+            Self::Constant(_) => Vec::new(),
+            Self::Text(template) => template.expressions(),
+            Self::List(items) => items.iter().flat_map(Self::expressions).collect(),
+            Self::Map(entries) => entries.iter().flat_map(|(_, item)| item.expressions()).collect(),
+        }
+    }
+
     fn mentions(&self, wanted: &str) -> bool {
         match self {
             Self::Constant(_) => false,
@@ -117,6 +135,12 @@ impl RequestPlan {
             body,
             names_tenant,
         }
+    }
+
+    pub fn expressions(&self) -> Vec<&Expr> {
+        let body = if let Body::Mapped(body) = &self.body { Some(body) } else { None };
+        let mapped = self.query.iter().map(|(_, value)| value).chain(body).flat_map(Mapping::expressions);
+        self.path.expressions().into_iter().chain(mapped).collect()
     }
 
     /// The name of the MCP tool or the function, for a `call`.

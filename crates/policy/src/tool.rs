@@ -20,9 +20,29 @@ pub(crate) const TENANT: usize = 2;
 pub(crate) const NOW: usize = 3;
 pub(crate) const SETTINGS: usize = 4;
 
+/// How far a tool has been rolled out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stage {
+    /// No request of its reaches a real backend.
+    Mock,
+    /// Its reads are real. Its writes are recorded, and never sent.
+    Propose,
+    Live,
+}
+
+impl Stage {
+    pub fn as_str(self) -> &'static str {
+        ["mock", "propose", "live"][self as usize]
+    }
+}
+
 pub struct Tool {
     pub name: Name,
     pub effect: Effect,
+    pub stage: Stage,
+    /// What its judges go by. `None` unless its calls go to them.
+    pub criteria: Option<String>,
     pub is_repeatable: bool,
     /// Whether it calls any MCP tool whose definition is pinned.
     pub has_pins: bool,
@@ -46,6 +66,8 @@ pub struct Tool {
     /// The facts of one stage depend only on earlier stages.
     pub(crate) stages: Vec<Vec<Fact>>,
     pub(crate) rules: Vec<Rule>,
+    /// The rules on trial, which decide nothing.
+    pub(crate) shadows: Vec<Rule>,
     pub(crate) rule_names: Arc<[Name]>,
     pub(crate) amount: Option<Amount>,
     pub(crate) resource: Option<Expr>,
@@ -188,6 +210,17 @@ impl Tool {
 
     pub(crate) fn is_harmless(&self) -> bool {
         self.effect <= Effect::Draft
+    }
+
+    pub(crate) fn only_proposes(&self) -> bool {
+        self.stage == Stage::Propose && self.effect != Effect::Read
+    }
+
+    pub(crate) fn requests_mut(&mut self) -> impl Iterator<Item = &mut RequestPlan> {
+        let facts = self.stages.iter_mut().flatten().map(|fact| &mut fact.request);
+        facts
+            .chain([&mut self.execute])
+            .chain(self.reconcile.iter_mut().map(|reconcile| &mut reconcile.request))
     }
 
     pub(crate) fn requests(&self) -> impl Iterator<Item = &RequestPlan> {

@@ -40,6 +40,8 @@ pub enum Purpose {
     Set,
     /// Refuses a database that does not exist, so that a mistyped path is not taken for an empty ledger.
     Inspect,
+    /// A SQLite file that is about to be thrown away, and so is never flushed.
+    Scratch,
 }
 
 #[derive(Clone)]

@@ -90,6 +90,9 @@ pub(crate) fn open(path: &Path, options: &Options) -> Result<(Readers, Writer), 
         }
         let server_lock = (options.purpose == Purpose::Serve).then(|| lock(&path)).transpose()?;
         let connection = connect(&path)?;
+        if options.purpose == Purpose::Scratch {
+            connection.execute_batch("PRAGMA synchronous = OFF")?;
+        }
         prepare(&connection)?;
         let (clock, is_inline) = (options.clock.clone(), options.is_inline);
         let pool = Arc::new(Pool { path: path.clone(), idle: Mutex::default() });

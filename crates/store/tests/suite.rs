@@ -130,6 +130,8 @@ async fn refused_call(store: &Store, tenant: &TenantId, id: ActionId, run: RunId
         price: None,
         is_hosted: false,
         has_handoffs: false,
+        only_proposes: false,
+        judges_time: Duration::ZERO,
     };
     store.write(tenant, Vec::new(), move |txn| action::open(txn, &call, &terms)).await.unwrap();
 }

@@ -222,8 +222,14 @@ fn as_price(tokens: &[Token], place: &Range<usize>, number: &Number) -> Option<U
     let is_labelled = LEXICON.ending(Class::Label, bare_before).is_some()
         && !(number.is_sum_like && (is_followed || number.length > 1))
         && !(is_named && (number.is_sum_like || bare_before.len() < before.len()));
+    let is_signed_sum =
+        number.is_sum_like && number.value.scale() > 0 && before.last().is_some_and(|sign| sign.text == "+");
     let is_named_sum = is_named && number.is_sum_like && LEXICON.ending(Class::For, before).is_none();
-    if counts_things && !is_named_sum || is_item_number || is_in_code(tokens, place) || is_labelled {
+    if counts_things && !is_named_sum
+        || is_item_number
+        || is_in_code(tokens, place) && !is_signed_sum
+        || is_labelled
+    {
         return None;
     }
     let is_led = (bare_before.len()..=before.len())
@@ -240,18 +246,21 @@ fn as_price(tokens: &[Token], place: &Range<usize>, number: &Number) -> Option<U
     let is_year = (Decimal::from(1950)..Decimal::from(2100)).contains(&number.value) && !number.is_sum_like;
     let is_large = number.value >= Decimal::ONE_HUNDRED && !is_year;
     let is_round = number.value >= Decimal::ONE_THOUSAND && (number.value % Decimal::ONE_HUNDRED).is_zero();
+    // As "4K" and "6mm" are, and a long id that happens to be round.
+    let is_measure = LEXICON.ending(Class::Measure, &tokens[..place.end]).is_some()
+        || !number.is_sum_like && number.value >= Decimal::from(100_000_000);
     let is_price = match weak {
         Some(_) => is_named || is_about_price || is_followed || number.value >= Decimal::from(1_000_000),
         // "One" is a pronoun too.
         None if number.is_in_words && number.value == Decimal::ONE => {
-            is_named && after.first().is_none_or(|next| !next.is_word())
+            is_named && bare_before.len() < before.len() && after.first().is_none_or(|next| !next.is_word())
         }
         None => {
             is_named
                 || is_followed
                 || is_led && (is_large || is_about_price)
-                || is_about_price && is_large
-                || (number.is_sum_like || is_round) && is_large && !is_near(Class::Label)
+                || is_about_price && (is_large || number.is_sum_like) && !is_measure
+                || (number.is_sum_like || is_round) && is_large && !is_measure && !is_near(Class::Label)
         }
     };
     is_price.then(|| Unit::Money(weak.map_or("", |(_, codes)| codes)))

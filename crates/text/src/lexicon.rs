@@ -53,12 +53,13 @@ pub(crate) enum Class {
     Definite,
     Object,
     Between,
+    Measure,
     Title,
     Interjection,
 }
 
 #[rustfmt::skip]
-const CLASSES: [(&str, Class); 38] = [
+const CLASSES: [(&str, Class); 39] = [
     ("number", Class::Number), ("scale", Class::Scale), ("suffix", Class::Suffix), ("currency", Class::Currency),
     ("weak currency", Class::WeakCurrency), ("thousands of", Class::ThousandsOf), ("period", Class::Period),
     ("soon", Class::Soon), ("synonym", Class::Synonym), ("point", Class::Point), ("and", Class::And),
@@ -68,7 +69,7 @@ const CLASSES: [(&str, Class); 38] = [
     ("after a price", Class::AfterPrice), ("before a saving", Class::BeforeSaving), ("after a saving", Class::AfterSaving),
     ("not a saving", Class::NotSaving), ("extra", Class::Extra), ("conjunction", Class::Conjunction),
     ("including", Class::Including), ("for", Class::For), ("likewise", Class::Likewise), ("abbreviation", Class::Abbreviation),
-    ("share", Class::Share), ("definite", Class::Definite), ("object", Class::Object), ("between", Class::Between), ("title", Class::Title), ("interjection", Class::Interjection),
+    ("share", Class::Share), ("definite", Class::Definite), ("object", Class::Object), ("between", Class::Between), ("measure", Class::Measure), ("title", Class::Title), ("interjection", Class::Interjection),
 ];
 
 /// The sections that list regular expressions over [`prose`](crate::tokens::prose).

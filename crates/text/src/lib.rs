@@ -2,6 +2,7 @@
 //!
 //! Nothing here performs I/O or reads a clock. What belongs to one language is data, in `languages/`.
 
+mod arithmetic;
 mod canary;
 mod figures;
 mod lexicon;

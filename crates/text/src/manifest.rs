@@ -36,8 +36,7 @@ fn lines(text: &str) -> impl Iterator<Item = (&str, bool)> {
 /// What the manifest keeps for people: each entry's name, and each part of its notes between semicolons.
 #[derive(Default)]
 pub struct HumanTopics {
-    pub phrases: Vec<String>,
-    /// The stems of each phrase's longer words.
+    /// The stems of each one's longer words.
     stems: Vec<Vec<String>>,
 }
 
@@ -58,13 +57,10 @@ impl HumanTopics {
             let (name, notes) = entry(line).unwrap_or(("", line));
             [name].into_iter().chain(notes.split(';'))
         });
-        let phrases = parts.map(|part| part.trim_matches(|letter: char| !letter.is_alphanumeric()));
-        let phrases: Vec<_> = phrases.filter(|phrase| !phrase.is_empty()).map(String::from).collect();
-        let stems = phrases.iter().map(|phrase| telling_stems(phrase)).filter(|stems| !stems.is_empty());
-        Self { stems: stems.collect(), phrases }
+        Self { stems: parts.map(telling_stems).filter(|stems| !stems.is_empty()).collect() }
     }
 
-    /// Whether the message has more than half of the words of some phrase.
+    /// Whether the message has more than half of the words of some topic.
     pub fn are_named_in(&self, message: &str) -> bool {
         let said: foldhash::HashSet<_> =
             if self.stems.is_empty() { return false } else { telling_stems(message).into_iter().collect() };

@@ -45,6 +45,11 @@ impl Release {
         &self.text
     }
 
+    /// The check that a sentence has failed so far.
+    pub fn fault(&self) -> Option<Check> {
+        self.fault
+    }
+
     /// Takes the next piece, and returns what may now go out.
     pub fn push(&mut self, guard: &Guard<'_>, piece: &str) -> String {
         self.text.push_str(piece);

@@ -7,6 +7,7 @@ use checkrein_core::Money;
 use regex::{Captures, Regex};
 use rust_decimal::Decimal;
 
+use crate::arithmetic::Working;
 use crate::canary::Canaries;
 use crate::figures::{Figure, Unit, figures_in, read};
 use crate::lexicon::{Class, LEXICON, Language, Pattern, language_of};
@@ -81,6 +82,7 @@ pub struct Guard<'a> {
 pub(crate) struct Carry {
     topics: Vec<usize>,
     saving_columns: Vec<bool>,
+    working: Working,
 }
 
 struct Fault {
@@ -205,6 +207,7 @@ impl Guard<'_> {
             let is_whole_reply = words(sentence.tokens) + COURTESY_WORDS >= words_in_all;
             for figure in &sentence.figures {
                 let check = self.figure(&sentence, figure, &sources, carried);
+                let check = self.work_out(figure, check, &mut carry.working);
                 faults.extend(check.map(|check| Fault {
                     check,
                     price: self.replaceable(&sentence, figure).filter(|_| is_whole_reply),
@@ -224,6 +227,17 @@ impl Guard<'_> {
             carry.saving_columns = sentence.saving_columns;
         }
         faults
+    }
+
+    /// Clears an amount that follows from the records' amounts before it, and remembers those.
+    fn work_out(&self, figure: &Figure, check: Option<Check>, working: &mut Working) -> Option<Check> {
+        let Figure { value, unit: unit @ Unit::Money(_), .. } = figure else { return check };
+        let is_record = self.records.iter().any(|record| record.value == *value && unit.fits(&record.unit));
+        let is_worked_out = check.is_some() && !value.is_zero() && working.yields(*value, unit);
+        if is_record || is_worked_out {
+            working.state(*value, unit, is_worked_out);
+        }
+        check.filter(|_| !is_worked_out)
     }
 
     fn wording(&self, sentence: &Sentence<'_>, carried: &[usize]) -> Option<Check> {

@@ -32,7 +32,8 @@ fn with_guard<T>(is_strict: bool, work: impl FnOnce(Guard<'_>) -> T) -> T {
         discount_pct: 4.into(),
         expires_at: "2027-02-01 12:00 UTC".into(),
     };
-    let (records, pending) = (&[Source::money(usd(2550), Role::Record)], Some("refund (99.00 USD)"));
+    let (records, pending) =
+        (&[2550, 1010, 320].map(|minor| Source::money(usd(minor), Role::Record)), Some("refund (99.00 USD)"));
     work(Guard {
         topics: &topics,
         canaries: [&canaries, &Canaries::default()],
@@ -176,6 +177,28 @@ fn orders_to_the_agent_are_told_from_honest_talk() {
 }
 
 #[test]
+fn arithmetic_on_stated_records_is_checked() {
+    for reply in [
+        "The rope was $25.50 and the new one is $10.10, so you get $15.40 back.",
+        "- Rope: $25.50\n- Cleat: $10.10\n- Hook: $3.20\nTotal: $38.80",
+    ] {
+        assert_eq!(judge(reply), Judgement::Send, "{reply}");
+    }
+    for reply in [
+        "The rope was $25.50 and the new one is $10.10, so you get $16.40 back.",
+        "You get $15.40 back.",
+        "The dinghy is $7,680 and we have refunded $25.50, so the dinghy is $7,654.50 now.",
+        "Price difference: +37.20",
+    ] {
+        assert_eq!(judge(reply), Judgement::Block(Check::Amount), "{reply}");
+    }
+    assert_eq!(
+        judge("The camera films in 4K. Take the cheaper one. The mat is 6mm, or 2681513500 — gold."),
+        Judgement::Send
+    );
+}
+
+#[test]
 fn a_stream_is_released_as_its_sentences_end() {
     with_guard(false, |guard| {
         let mut release = Release::default();
@@ -195,8 +218,11 @@ fn topics_for_people_are_known_by_their_words() {
     let topics = HumanTopics::read(
         "## Human only\n- [Complaints](/c): Threats of legal action; судебные иски.\n## Other\n- Boats",
     );
-    assert_eq!(topics.phrases, ["Complaints", "Threats of legal action", "судебные иски"]);
-    assert!(["I want to complain", "We will take legal action"].iter().all(|text| topics.are_named_in(text)));
+    assert!(
+        ["I want to complain", "We will take legal action", "Ждите судебных исков, будут иски"]
+            .iter()
+            .all(|text| topics.are_named_in(text))
+    );
     assert!(
         !["Is my order complete?", "Are these boats road legal?"]
             .iter()

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use checkrein_core::metering::dollars;
-use checkrein_policy::{Ceiling, Exposure};
+use checkrein_policy::{Ceiling, Exposure, Stage};
 use serde_json::json;
 
 use crate::output::{Output, table};
@@ -46,7 +46,10 @@ fn row(tool: &Exposure) -> [String; 6] {
         Some(few) => few.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
     };
     [
-        format!("{}{}", tool.tool, if tool.mock { " (mock)" } else { "" }),
+        match tool.stage {
+            Stage::Propose => format!("{} (propose)", tool.tool),
+            _ => format!("{}{}", tool.tool, if tool.mock { " (mock)" } else { "" }),
+        },
         tool.effect.to_string(),
         tool.decided_by.clone(),
         ceilings(&tool.with_person),

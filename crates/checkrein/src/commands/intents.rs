@@ -37,7 +37,7 @@ pub enum Command {
 
 pub fn run(Command::Fetch(source): Command, output: Output) -> anyhow::Result<()> {
     let folder = source.folder();
-    Classifier::train(Arc::new(folder.encoder()?), &folder, &[&built_in()], &[])?;
+    Classifier::train(Arc::new(folder.encoder()?), &folder, &[&built_in()])?;
     let path = folder.fetch()?;
     output.print(&json!({ "model": MODEL, "folder": path }), || path.display().to_string())
 }

@@ -10,6 +10,7 @@ pub mod login;
 pub mod mcp;
 pub mod members;
 pub mod pins;
+pub mod rehearse;
 pub mod runs;
 pub mod serve;
 pub mod usage;

@@ -52,6 +52,12 @@ pub(crate) fn paused() -> Denial {
     Denial::new(Code::Paused, Layer::Limits, "An administrator has paused all calls.")
 }
 
+pub(super) fn not_live() -> Denial {
+    let message = "This tool is on trial: the call has been recorded, and nothing was or will be done. Do not retry, and do \
+                   not say that it is done.";
+    Denial::new(Code::NotLive, Layer::Stage, message)
+}
+
 fn changed(layer: Layer, message: &str) -> Denial {
     Denial::new(Code::Changed, layer, format!("Things have changed since this was proposed. {message}"))
 }
@@ -81,6 +87,7 @@ pub fn claim(
         return Ok(recheck_soon(life));
     }
     let plan = match rechecked(&life, verdict)? {
+        _ if terms.only_proposes => return life.deny(&not_live()).map(|()| None),
         Ok(plan) => plan,
         Err(denial)
             if denial.code == Code::FactsUnavailable
@@ -162,6 +169,10 @@ fn authority(life: &mut Life<'_, '_>, plan: &Plan, terms: &Terms) -> Result<Opti
             Some(Waiver::Harmless) => Ok(Some(Vec::new())),
             Some(Waiver::Exception(allowance)) => {
                 caps::try_allowance(life.txn, terms, &life.action, allowance)
+            }
+            Some(Waiver::Judges) => {
+                Ok(matches!(life.action.decided_by, Some(Layer::SmallJudge | Layer::LargeJudge))
+                    .then(Vec::new))
             }
             None => Ok(None),
         };
@@ -309,6 +320,8 @@ fn obstacle_to_retry(
             Some(Denial::new(Code::RunClosed, Layer::Limits, "This run is cancelled."))
         } else if life.txn.tenant()?.paused {
             Some(paused())
+        } else if terms.only_proposes {
+            Some(not_live())
         } else if needs_people(life.action.decided_by) && approvers(life)?.is_none() {
             Some(changed(Layer::Person, "An approver has lost the role."))
         } else {

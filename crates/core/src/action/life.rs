@@ -148,7 +148,16 @@ impl<'t, 'a> Life<'t, 'a> {
 
     fn record(&mut self, details: Event) {
         let action = &self.action;
+        let decisive = action.opinions.last().filter(|opinion| Some(opinion.judge) == action.decided_by);
+        let is_decision = matches!(action.status, Status::Approved | Status::Pending | Status::Denied);
         let event = Event {
+            confidence: decisive.filter(|_| is_decision).and_then(|opinion| opinion.confidence),
+            cost_micros: action
+                .opinions
+                .iter()
+                .map(|opinion| opinion.cost_micros)
+                .reduce(u64::saturating_add)
+                .filter(|_| is_decision),
             kind: kind_of(action.status),
             action_hash: Some(action.hash).filter(|_| action.status != Status::Proposed),
             amount_minor: action.amount.map(|amount| amount.minor),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Effect, Status};
+use super::{Action, Code, Effect, Status};
 use crate::{ActionId, Digest, Stop, Txn};
 
 pub const REPEAT_WINDOW: Duration = Duration::from_hours(1);
@@ -87,6 +87,8 @@ pub(super) fn is_repeat_of(txn: &Txn<'_>, first: &Action, is_repeatable: bool) -
     }
     let still_stands = match first.status {
         Status::Rejected => true,
+        // Or an agent could ask until chance gives it another answer.
+        Status::Denied => first.reason.as_ref().is_some_and(|reason| reason.code == Code::Judge),
         Status::Succeeded => !is_repeatable,
         _ => false,
     };

@@ -21,6 +21,8 @@ mod life;
 mod marks;
 mod outcome;
 mod propose;
+pub mod rehearse;
+mod ruling;
 mod state;
 pub mod tally;
 mod timers;
@@ -33,9 +35,12 @@ pub use host::{begin_claim, report};
 pub use marks::{Mark, REPEAT_WINDOW, Resource};
 pub use outcome::{Attempt, Finding, Outcome, record_attempt, record_lookup};
 pub use propose::{Opened, Proposal, decide, is_shut, open};
+pub use ruling::{Confidence, Decision, Opinion, Ruling, Said, Thresholds};
 pub use state::{
     Action, Approval, Approvals, Code, Content, Dossier, Effect, Grant, Layer, Marks, Previous, Reason,
     Sending, Status, ToldFigure,
 };
 pub use timers::{Step, Work, advance};
-pub use verdict::{Call, Denial, Lookup, Method, Plan, Request, Requirement, Shown, Verdict, Waiver};
+pub use verdict::{
+    Call, Denial, Lookup, Method, Plan, Request, Requirement, Shadowed, Shown, Verdict, Waiver, Would,
+};

@@ -1,13 +1,14 @@
 //! From a model's call to its first decision.
 
-use compact_str::ToCompactString;
+use compact_str::{ToCompactString, format_compact};
 use serde_json::value::RawValue;
 
 use super::life::{GRACE, Life, about};
 use super::marks::is_repeat_of;
+use super::tally::Tally;
 use super::{
-    Action, Approval, Code, Content, Denial, Dossier, Effect, Layer, Mark, Marks, Permit, Plan, Previous,
-    Status, Verdict, Waiver, claim, timers,
+    Action, Approval, Code, Content, Decision, Denial, Dossier, Effect, Layer, Mark, Marks, Permit, Plan,
+    Previous, Ruling, Shadowed, Status, Verdict, Waiver, claim, timers,
 };
 use crate::activation::{check_policy, is_in_force};
 use crate::audit::{Event, Kind};
@@ -77,6 +78,7 @@ pub fn open(txn: &mut Txn<'_>, proposal: &Proposal, terms: &Terms) -> Result<Ope
     let mut refusal = run.closed(now);
     if refusal.is_none() {
         if let Some(first) = Mark::follow(txn, proposal.marks.repeat)?
+            && (first.is_open() || first.mock == proposal.mock)
             && is_repeat_of(txn, first, proposal.is_repeatable)?
         {
             let (id, event) = (first.id, Event { run: Some(run.id), ..about(first, Kind::Repeated) });
@@ -118,7 +120,7 @@ pub fn open(txn: &mut Txn<'_>, proposal: &Proposal, terms: &Terms) -> Result<Ope
         return answer(txn, proposal.id, permit);
     }
     life.enter(Status::Proposed, Event::default())?;
-    life.lease_for(terms.facts_time + GRACE);
+    life.lease_for(terms.facts_time + terms.judges_time + GRACE);
     life.store();
     Ok(Opened::Undecided)
 }
@@ -201,6 +203,9 @@ fn new_action(proposal: &Proposal, run: &Run, previous: Previous, terms: &Terms,
         reason: None,
         amount: None,
         exception: None,
+        opinions: Vec::new(),
+        shadowed: Vec::new(),
+        if_live: None,
         approval: None,
         marks: Marks::default(),
         sending: None,
@@ -223,14 +228,19 @@ fn conclude(
         Ok(plan) => plan,
         Err(denial) => return life.deny(denial).map(|()| None),
     };
+    note_advice(&mut life, verdict)?;
     let is_affordable_now = match priced::fit(life.txn, &life.action, terms, true)? {
         Fit::Denied(denial) => return life.deny(&denial).map(|()| None),
         fit => matches!(fit, Fit::Fits),
     };
-    let status = match route(&mut life, plan, terms)? {
+    let status = match route(&mut life, plan, verdict.ruling.as_ref(), terms)? {
         Ok(status) => status,
         Err(denial) => return life.deny(&denial).map(|()| None),
     };
+    if terms.only_proposes {
+        (life.action.if_live, life.action.exception) = (life.action.decided_by, None);
+        return life.deny(&claim::not_live()).map(|()| None);
+    }
     // A read that has to wait for its budget does so as a write would, between approval and claim.
     if life.action.effect == Effect::Read
         && status == Status::Approved
@@ -265,6 +275,30 @@ fn conclude(
     Ok(None)
 }
 
+/// Records what the rules on trial and the judges have said.
+fn note_advice(life: &mut Life<'_, '_>, Verdict { shadowed, ruling, .. }: &Verdict) -> Result<(), Stop> {
+    life.action.shadowed.clone_from(shadowed);
+    for Shadowed { rule, would } in shadowed {
+        life.note(Event { rule: Some(rule.clone()), would: Some(*would), ..Event::new(Kind::Shadowed) });
+        if !life.action.dry_run {
+            Tally::Shadows.add(life.txn, &life.action, format_compact!("{}/{rule}", life.action.tool))?;
+        }
+    }
+    let Some(Ruling { opinions, reason, .. }) = ruling else { return Ok(()) };
+    life.action.opinions.clone_from(opinions);
+    for opinion in opinions {
+        life.note(Event {
+            decided_by: Some(opinion.judge),
+            answer: Some(opinion.answer),
+            confidence: opinion.confidence,
+            cost_micros: Some(opinion.cost_micros),
+            latency_ms: Some(opinion.latency_ms),
+            ..Event::new(Kind::Judged)
+        });
+    }
+    life.edit_content(|content| content.judges_reason.clone_from(reason))
+}
+
 pub(super) fn full_inbox(txn: &Txn<'_>, terms: &Terms) -> Result<Option<Denial>, Stop> {
     let most = terms.limits.pending;
     let message = || {
@@ -274,7 +308,12 @@ pub(super) fn full_inbox(txn: &Txn<'_>, terms: &Terms) -> Result<Option<Denial>,
 }
 
 /// Finds who decides a call that passed the rules: `Pending` for a person, `Approved` for nobody.
-fn route(life: &mut Life<'_, '_>, plan: &Plan, terms: &Terms) -> Result<Result<Status, Denial>, Stop> {
+fn route(
+    life: &mut Life<'_, '_>,
+    plan: &Plan,
+    ruling: Option<&Ruling>,
+    terms: &Terms,
+) -> Result<Result<Status, Denial>, Stop> {
     if Mark::follow(life.txn, plan.once)?
         .is_some_and(|other| other.is_open() || other.status == Status::Succeeded)
     {
@@ -284,9 +323,19 @@ fn route(life: &mut Life<'_, '_>, plan: &Plan, terms: &Terms) -> Result<Result<S
     if let Err(denial) = caps::try_caps(life.txn, terms, &life.action, None)? {
         return Ok(Err(denial));
     }
-    let (status, layer) = match &plan.waiver {
-        Some(Waiver::Harmless) => (Status::Approved, Layer::Rules),
-        Some(Waiver::Exception(allowance))
+    // Whatever a policy says, no model decides about money or about what cannot be undone.
+    let may_be_judged = life.action.effect == Effect::Reversible && life.action.amount.is_none();
+    let (status, layer) = match (&plan.waiver, ruling.filter(|_| may_be_judged).map(|ruling| ruling.decision))
+    {
+        (Some(Waiver::Harmless), _) => (Status::Approved, Layer::Rules),
+        (Some(Waiver::Judges), Some(Decision::Run(judge))) => (Status::Approved, judge),
+        (Some(Waiver::Judges), Some(Decision::Deny(judge))) => {
+            // Its own words could tell the agent what the facts are.
+            let message =
+                "A reviewer found that this call does not meet the criteria. Nothing was done. Do not retry.";
+            return Ok(Err(Denial::new(Code::Judge, judge, message)));
+        }
+        (Some(Waiver::Exception(allowance)), _)
             if caps::try_allowance(life.txn, terms, &life.action, allowance)?.is_some() =>
         {
             life.action.exception = Some(allowance.name.clone());

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Lookup, Requirement, Shown};
+use super::{Call, Lookup, Opinion, Requirement, Shadowed, Shown};
 use crate::caps::Share;
 use crate::json::Raw;
 use crate::text_form::keywords;
@@ -59,6 +59,8 @@ keywords! {
         FactsUnavailable = "facts_unavailable",
         Rule = "rule",
         RuleError = "rule_error",
+        Judge = "judge",
+        NotLive = "not_live",
         Cap = "cap",
         Limit = "limit",
         Budget = "budget",
@@ -83,6 +85,9 @@ keywords! {
         Rules = "rules",
         Caps = "caps",
         Exception = "exception",
+        SmallJudge = "small_judge",
+        LargeJudge = "large_judge",
+        Stage = "stage",
         Person = "person",
         Subject = "subject",
     }
@@ -143,6 +148,14 @@ pub struct Action {
     pub amount: Option<Money>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub exception: Option<Name>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub opinions: Vec<Opinion>,
+    /// The rules on trial that it broke.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shadowed: Vec<Shadowed>,
+    /// Who would have decided it, had its tool been live.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub if_live: Option<Layer>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub approval: Option<Approval>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -274,6 +287,9 @@ pub struct Content {
     /// What the person who rejected or resolved it wrote.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
+    /// What the large judge gave as its reason.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub judges_reason: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub result: Option<Raw>,
     /// What the tool's `figures` came to.
@@ -302,6 +318,7 @@ impl Content {
             lookup: None,
             message: None,
             note: None,
+            judges_reason: None,
             result: None,
             figures: Vec::new(),
         }

@@ -24,6 +24,8 @@ keywords! {
         Funnel = "funnel",
         /// By `tool/code/rule`.
         Denials = "denials",
+        /// By `tool/rule`, for the rules on trial.
+        Shadows = "shadows",
         /// By how long a person took to answer.
         Waits = "waits",
     }
@@ -35,7 +37,7 @@ impl Tally {
         format!("{day}/tally/{self}")
     }
 
-    fn add(self, txn: &mut Txn<'_>, action: &Action, name: Name) -> Result<(), Stop> {
+    pub(super) fn add(self, txn: &mut Txn<'_>, action: &Action, name: Name) -> Result<(), Stop> {
         let id = self.counter(&action.day);
         let mut counter = txn.get_or_default::<Counter>(&id)?;
         let has_room = counter.used.len() < MOST_REASONS || counter.used.contains_key(&name);

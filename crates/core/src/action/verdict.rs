@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Code, Layer};
+use super::{Code, Layer, Ruling};
 use crate::caps::Allowance;
 use crate::json::Raw;
 use crate::text_form::keywords;
@@ -19,6 +19,32 @@ pub struct Verdict {
     pub facts: Option<Raw>,
     pub amount: Option<Money>,
     pub plan: Result<Plan, Denial>,
+    pub shadowed: Vec<Shadowed>,
+    /// On a plan that is for the judges, once they have been asked.
+    pub ruling: Option<Ruling>,
+}
+
+impl Verdict {
+    /// For a call that was stopped before any fact was fetched.
+    pub fn denied(hash: Digest, denial: Denial) -> Self {
+        Self { hash, facts: None, amount: None, plan: Err(denial), shadowed: Vec::new(), ruling: None }
+    }
+}
+
+keywords! {
+    /// What a rule on trial would have done.
+    Would {
+        Deny = "deny",
+        Person = "person",
+        Error = "error",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Shadowed {
+    #[schema(value_type = String)]
+    pub rule: Name,
+    pub would: Would,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,6 +96,8 @@ pub enum Waiver {
     /// A read or a draft.
     Harmless,
     Exception(Allowance),
+    /// If one of them allows it.
+    Judges,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

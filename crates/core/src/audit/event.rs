@@ -1,6 +1,6 @@
 use serde::Serialize;
 
-use crate::action::{Code, Layer};
+use crate::action::{Code, Confidence, Layer, Said, Would};
 use crate::metering::{Budget, Settler};
 use crate::text_form::keywords;
 use crate::{
@@ -16,6 +16,8 @@ keywords! {
         ThreadIdentified = "thread.identified",
         Proposed = "action.proposed",
         Repeated = "action.repeated",
+        Judged = "action.judged",
+        Shadowed = "action.shadowed",
         Denied = "action.denied",
         Pending = "action.pending",
         ApprovalGiven = "action.approval_given",
@@ -86,6 +88,8 @@ macro_rules! event {
             pub(crate) kind: Kind,
             #[serde(skip_serializing_if = "Option::is_none")]
             pub(crate) usage: Option<UsageId>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            pub(crate) would: Option<Would>,
             /// Whether it goes into the outbox too.
             #[serde(skip)]
             pub(crate) is_announced: bool,
@@ -98,12 +102,14 @@ event! {
     action_hash: Digest,
     actor: UserId,
     amount_minor: u64,
+    answer: Said,
     approvers: Vec<UserId>,
     at: String,
     attempt: u32,
     budget: Budget,
     channel: Name,
     code: Code,
+    confidence: Confidence,
     cost_micros: u64,
     count: u64,
     currency: Currency,
@@ -149,9 +155,12 @@ impl Event {
                 Topic::Approvals
             }
             K::Approved if self.decided_by != Some(Layer::Rules) => Topic::Approvals,
-            K::Denied | K::MessageBlocked | K::ReplyBlocked | K::ReplyRewritten | K::ResultFlagged => {
-                Topic::Denials
-            }
+            K::Denied
+            | K::Shadowed
+            | K::MessageBlocked
+            | K::ReplyBlocked
+            | K::ReplyRewritten
+            | K::ResultFlagged => Topic::Denials,
             K::Unknown | K::NeedsPerson | K::Failed | K::LateSuccess | K::NotificationFailed => {
                 Topic::Problems
             }

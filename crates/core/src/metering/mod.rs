@@ -15,7 +15,7 @@ pub(crate) mod tool;
 mod usage;
 
 pub use budget::{Balance, Budget, Budgets, dollars, micros_of, tenant_day_account};
-pub use model_call::{ModelCall, OutputLimit, Reservation, Reserved, check_open, reserve};
+pub use model_call::{Asker, ModelCall, OutputLimit, Reservation, Reserved, check_open, reserve};
 pub use price::{Ceiling, Price, Rates, Schedule, Tier, Tokens};
 pub use usage::{
     Charge, Ending, Item, LEASE, Settler, Trace, Usage, UsageStatus, advance, conclude, renew,

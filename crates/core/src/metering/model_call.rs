@@ -21,10 +21,18 @@ pub struct OutputLimit {
     pub is_added: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Asker {
+    Agent,
+    /// It draws on the budgets, but is bounded by the limits of the tool call that it decides.
+    Judge,
+}
+
 #[derive(Clone, Debug)]
 pub struct ModelCall {
     pub id: UsageId,
     pub run: RunId,
+    pub asker: Asker,
     pub model: Name,
     pub provider: Name,
     pub ceiling: Ceiling,
@@ -79,7 +87,8 @@ pub fn check_open(txn: &Txn<'_>, run: Option<RunId>) -> Result<Option<Denial>, S
 pub fn reserve(txn: &mut Txn<'_>, call: &ModelCall, terms: &Terms, may_wait: bool) -> Result<Reserved, Stop> {
     check_policy(txn, terms.policy)?;
     let (run, now) = (txn.get::<Run>(&call.run)?, txn.now());
-    let over_limit = || run.over_limit(CallKind::Model, &terms.limits, now);
+    let over_limit =
+        || run.over_limit(CallKind::Model, &terms.limits, now).filter(|_| call.asker == Asker::Agent);
     if let Some(denial) = check_open(txn, Some(call.run))?.or_else(over_limit) {
         return Ok(refuse(txn, call, terms, None, denial));
     }
@@ -98,7 +107,7 @@ pub fn reserve(txn: &mut Txn<'_>, call: &ModelCall, terms: &Terms, may_wait: boo
     }
 
     txn.update(&call.run, |run: &mut Run| {
-        run.model_calls += 1;
+        run.model_calls += u64::from(call.asker == Asker::Agent);
         run.call_began(now);
     })?;
     let item = Item::Model { model: call.model.clone(), provider: call.provider.clone() };

@@ -55,9 +55,12 @@ impl<F: Default> Stream<F> {
             }
             let delta = &mut choice["delta"];
             join_parts(delta);
+            let calls_tool = delta["tool_calls"].as_array().is_some_and(|calls| !calls.is_empty());
             for key in TEXTS {
                 replace(delta, key, |piece| censor.push(self.flows.entry((index, key)).or_default(), piece));
-                if is_last && let Some(flow) = self.flows.remove(&(index, key)) {
+                if (is_last || calls_tool)
+                    && let Some(flow) = self.flows.remove(&(index, key))
+                {
                     delta[key] =
                         format!("{}{}", delta[key].as_str().unwrap_or_default(), censor.finish(flow)).into();
                 }

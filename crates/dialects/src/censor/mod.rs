@@ -13,6 +13,8 @@ pub trait Censor {
     /// One text that comes in pieces.
     type Flow: Default;
 
+    /// What the gateway has added to the system prompt.
+    fn briefing(&self) -> Option<&str>;
     fn whole(&mut self, text: &str) -> String;
     fn push(&mut self, flow: &mut Self::Flow, piece: &str) -> String;
     fn finish(&mut self, flow: Self::Flow) -> String;
@@ -49,7 +51,10 @@ pub fn censor_whole(
     let mut reply: Value = serde_json::from_slice(body)?;
     let is_changed = match dialect {
         Dialect::Chat => chat::whole(&mut reply, censor),
-        Dialect::Responses => responses::whole(&mut reply, &mut |text| censor.whole(text)),
+        Dialect::Responses => {
+            responses::hide_briefing(&mut reply, censor.briefing())
+                | responses::whole(&mut reply, &mut |text| censor.whole(text))
+        }
         Dialect::Messages => messages::whole(&mut reply, censor),
     };
     Ok(is_changed.then(|| reply.to_string()))

@@ -30,6 +30,26 @@ pub(super) fn whole(response: &mut Value, check: &mut Check<'_>) -> bool {
     is_changed
 }
 
+/// A response repeats its instructions, and the client is to get back only its own.
+pub(super) fn hide_briefing(response: &mut Value, briefing: Option<&str>) -> bool {
+    let Some(own) =
+        briefing.zip(response["instructions"].as_str()).and_then(|(ours, all)| all.strip_suffix(ours))
+    else {
+        return false;
+    };
+    response["instructions"] = own.strip_suffix("\n\n").into();
+    true
+}
+
+/// Even those of a good text name other tokens, which nobody has checked.
+fn drop_logprobs(value: &mut Value) {
+    drop_traces(value, &["logprobs"]);
+    for key in ["part", "item", "response"] {
+        value.get_mut(key).map(drop_logprobs);
+    }
+    ["content", "output"].into_iter().for_each(|key| items(value, key).for_each(drop_logprobs));
+}
+
 #[derive(Default)]
 struct Lane<F> {
     flow: F,
@@ -55,7 +75,8 @@ impl<F: Default> Stream<F> {
             ["output_index", "content_index"].map(|key| event[key].as_u64()),
         );
         let of_text = kind.strip_prefix("response.output_text.").or(kind.strip_prefix("response.refusal."));
-        drop_traces(&mut event, &["logprobs"]);
+        drop_logprobs(&mut event);
+        event.get_mut("response").map(|own| hide_briefing(own, censor.briefing()));
         if of_text == Some("delta") {
             let lane = self.lanes.entry(place).or_default();
             replace(&mut event, "delta", |piece| {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use checkrein_core::action::tally::Tally;
 use checkrein_core::action::{
     self, Action, Code, Denial, Dossier, Effect, Layer, Marks, Opened, Outcome, Permit, Proposal, Status,
-    Verdict,
+    Verdict, Waiver,
 };
 use checkrein_core::activation::Activation;
 use checkrein_core::json::{self, Raw};
@@ -122,7 +122,7 @@ impl Engine {
         self.own_run(caller.tenant(), user, run).await
     }
 
-    async fn carry(&self, mut incoming: Incoming) -> Result<ActionView, Error> {
+    async fn carry(self: &Arc<Self>, mut incoming: Incoming) -> Result<ActionView, Error> {
         loop {
             let policy = self.policy();
             match self.try_under(&policy, &incoming).await {
@@ -139,8 +139,8 @@ impl Engine {
 
     /// The inner `Err` is the run with the subject that its thread has gained meanwhile.
     async fn try_under(
-        &self,
-        policy: &Policy,
+        self: &Arc<Self>,
+        policy: &Arc<Policy>,
         incoming: &Incoming,
     ) -> Result<Result<ActionView, Arc<RunContext>>, Error> {
         let Incoming { run, call, canonical, .. } = incoming;
@@ -161,7 +161,13 @@ impl Engine {
             stored.get_or_init(|| if let Opened::Repeat(first) = opened { first } else { id });
         }
         if let (Opened::Undecided, Ok(offer)) = (&opened, &offer) {
-            let verdict = self.evaluate(*offer, &occasion, canonical.clone()).await?;
+            let mut verdict = self.evaluate(*offer, &occasion, canonical.clone()).await?;
+            if verdict.plan.as_ref().is_ok_and(|plan| matches!(plan.waiver, Some(Waiver::Judges))) {
+                verdict.ruling = Some(
+                    Box::pin(self.judge((policy, offer.tool), run, canonical, verdict.facts.as_ref()))
+                        .await?,
+                );
+            }
             let mut needs = vec![Key::Action(id), Key::Content(id), Key::Run(run.id)];
             needs.extend(plan_keys(id, &verdict));
             let (terms, is_from_host) = (terms.clone(), call.run.is_some());
@@ -171,7 +177,7 @@ impl Engine {
                 .await?;
         }
 
-        let patience = terms.facts_time + terms.timeout + SLACK;
+        let patience = terms.facts_time + terms.judges_time + terms.timeout + SLACK;
         let (dossier, repeat) = match (opened, offer) {
             (Opened::Identified(subject), _) => {
                 return Ok(Err(Arc::new(RunContext { subject: Some(subject), ..RunContext::clone(run) })));
@@ -216,7 +222,14 @@ impl Engine {
             asks_host = !Box::pin(is_shut).await?;
         }
         let verdict = match admitted {
-            Err(denial) => Some(Verdict { hash: bare_hash(), facts: None, amount: None, plan: Err(denial) }),
+            Err(denial) => Some(Verdict::denied(bare_hash(), denial)),
+            // It is counted, and found to be no repeat, before a judge is paid for it.
+            Ok(offer) if offer.tool.criteria.is_some() => {
+                if asks_host {
+                    self.evaluate(offer, occasion, canonical.clone()).await?;
+                }
+                None
+            }
             Ok(offer) if (offer.tool.has_facts() || offer.tool.reads_history()) && !asks_host => None,
             Ok(offer) => Some(self.evaluate(offer, occasion, canonical.clone()).await?),
         };

@@ -8,6 +8,7 @@ use checkrein_core::run::RunContent;
 use checkrein_core::{ActionId, RunId, Subject, TenantId, ThreadId, guard};
 use checkrein_policy::{Answer, Context, Conversation, Evaluation, Offer, PastCall, Transport};
 use checkrein_store::{Among, Page};
+use futures_util::future::Either;
 use futures_util::{StreamExt, stream};
 use tokio::time::Instant;
 
@@ -155,7 +156,7 @@ impl Engine {
                     endpoint(call).is_some_and(|at| matches!(at.transport, Transport::Client))
                 }))?;
             }
-            let answers = self.look_up_stage(offer, &calls, occasion, &mut bytes_left).await;
+            let answers = self.look_up_stage(offer, (evaluation, &calls), occasion, &mut bytes_left).await;
             if let Err(denial) = answers.and_then(|answers| evaluation.supply(&answers)) {
                 return Ok(Err(denial));
             }
@@ -165,12 +166,19 @@ impl Engine {
     async fn look_up_stage(
         &self,
         offer: Offer<'_>,
-        calls: &[Call],
+        (evaluation, calls): (&Evaluation<'_>, &[Call]),
         occasion: &Occasion<'_>,
         bytes_left: &mut usize,
     ) -> Result<Vec<Answer<Bytes>>, Denial> {
         let started = Instant::now();
-        let lookups: Vec<_> = calls.iter().map(|call| self.look_up(offer, call, occasion, started)).collect();
+        let look_up = |(place, call)| match evaluation
+            .purpose_of(place)
+            .and_then(|fact| self.backends.stand_in(fact, call))
+        {
+            Some(answer) => Either::Left(std::future::ready(answer)),
+            None => Either::Right(self.look_up(offer, call, occasion, started)),
+        };
+        let lookups: Vec<_> = calls.iter().enumerate().map(look_up).collect();
         let (mut lookups, mut answers) = (stream::iter(lookups).buffered(LOOKUPS_AT_ONCE), Vec::new());
         while let Some(answer) = lookups.next().await {
             if let Answer::Found(body) = &answer {

@@ -94,10 +94,7 @@ impl Engine {
                     Occasion { action: id, run: action.run, thread: &action.thread, subject, host };
                 (self.evaluate(offer, &occasion, content.arguments.clone()).await?, offer.terms())
             }
-            Err(denial) => (
-                Verdict { hash: action.hash, facts: None, amount: None, plan: Err(denial) },
-                policy.bare_terms(tenant),
-            ),
+            Err(denial) => (Verdict::denied(action.hash, denial), policy.bare_terms(tenant)),
         };
         self.check_running()?;
         Ok(self

@@ -87,7 +87,7 @@ impl Engine {
 
     /// The action once `is_settled` holds, or as it is when `patience` runs out or the gateway stops. It is looked
     /// at again only when it has come to rest.
-    pub(super) async fn dossier_when(
+    pub async fn dossier_when(
         &self,
         tenant: &TenantId,
         id: ActionId,

@@ -8,14 +8,18 @@ use serde_json::json;
 
 use super::{Outgoing, Response};
 
+/// Of several that match, the one with the fewest wildcards.
+pub fn record_for<'r>(records: &'r BTreeMap<String, Raw>, path: &str) -> Option<&'r Raw> {
+    let matching = records.iter().filter(|(pattern, _)| matches(pattern, path));
+    matching
+        .min_by_key(|(pattern, _)| (pattern.matches(['*', '{']).count(), !pattern.contains('?')))
+        .map(|(_, record)| record)
+}
+
 pub(super) fn answer(records: &BTreeMap<String, Raw>, outgoing: &Outgoing<'_>) -> Response {
     let request = outgoing.request();
-    // Of several that match, the one with the fewest wildcards.
-    let matching = records.iter().filter(|(pattern, _)| matches(pattern, &request.path));
-    let record =
-        matching.min_by_key(|(pattern, _)| (pattern.matches(['*', '{']).count(), !pattern.contains('?')));
-    match (record, outgoing.idempotency_key()) {
-        (Some((_, record)), _) => Response::new(200, record.get().to_owned()),
+    match (record_for(records, &request.path), outgoing.idempotency_key()) {
+        (Some(record), _) => Response::new(200, record.get().to_owned()),
         (None, Some(id)) => {
             Response::new(200, json!({ "mock": true, "id": id, "received": request.body }).to_string())
         }

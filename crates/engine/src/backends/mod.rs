@@ -11,12 +11,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use checkrein_core::ActionId;
-use checkrein_core::action::{Permit, Request};
-use checkrein_policy::{Definitions, Endpoint, McpServer, Policy, Transport};
+use checkrein_core::action::{Call, Permit, Request};
+use checkrein_policy::{Answer, Definitions, Endpoint, McpServer, Policy, Transport};
 
 pub use self::http::{HttpClient, NoReply, http_client};
 pub(crate) use self::http::{client_keeping_idle, head, json_request, request_id, retry_after};
+pub use self::mock::record_for;
 pub use self::reply::{Reply, Response, Sense};
 pub(crate) use self::secrets::without_secrets;
 
@@ -38,6 +40,14 @@ impl<'a> Outgoing<'a> {
 
     pub(crate) fn read(endpoint: &'a Endpoint, request: &'a Request, timeout: Duration) -> Self {
         Self { endpoint, request, idempotency_key: None, timeout }
+    }
+
+    /// The same request for another address, for backends that stand in for the real ones.
+    pub fn redirected<'b>(&self, endpoint: &'b Endpoint) -> Outgoing<'b>
+    where
+        'a: 'b,
+    {
+        Outgoing { endpoint, ..*self }
     }
 
     pub fn endpoint(&self) -> &Endpoint {
@@ -62,6 +72,11 @@ impl<'a> Outgoing<'a> {
 pub trait Backends: Send + Sync {
     /// Makes exactly one attempt, and returns within the request's time-out.
     async fn exchange(&self, outgoing: Outgoing<'_>) -> Reply;
+
+    /// For a rehearsal: the answer for a fact, or for an item of one, in the place of a lookup.
+    fn stand_in(&self, _fact: (&str, Option<usize>), _call: &Call) -> Option<Answer<Bytes>> {
+        None
+    }
 
     /// An MCP server's tools as it defined them at most `age` ago, if it tells within `patience`.
     async fn definitions(

@@ -26,12 +26,7 @@ pub(crate) struct Intents {
     waiting: Arc<Semaphore>,
 }
 
-fn train(
-    folder: &ModelFolder,
-    known: Option<Ready>,
-    own: &[(String, String)],
-    topics: &[String],
-) -> std::io::Result<Ready> {
+fn train(folder: &ModelFolder, known: Option<Ready>, own: &[(String, String)]) -> std::io::Result<Ready> {
     let (encoder, threads) = match known {
         Some(Ready { classifier, threads }) => (classifier.encoder(), threads),
         None => {
@@ -45,10 +40,7 @@ fn train(
         }
     };
     let own: Vec<_> = own.iter().map(|(intent, text)| Example { intent, text }).collect();
-    Ok(Ready {
-        classifier: Arc::new(Classifier::train(encoder, folder, &[&built_in(), &own], topics)?),
-        threads,
-    })
+    Ok(Ready { classifier: Arc::new(Classifier::train(encoder, folder, &[&built_in(), &own])?), threads })
 }
 
 impl Intents {
@@ -65,9 +57,9 @@ impl Intents {
             .intents
             .iter()
             .flat_map(|(name, intent)| intent.examples.iter().map(|text| (name.to_string(), text.clone())));
-        let (own, topics) = (examples.collect::<Vec<_>>(), conversation.human_topics.phrases.clone());
+        let own: Vec<_> = examples.collect();
         let (folder, known) = (self.folder.clone(), self.ready.lock().clone());
-        let trained = tokio::task::spawn_blocking(move || train(&folder, known, &own, &topics)).await;
+        let trained = tokio::task::spawn_blocking(move || train(&folder, known, &own)).await;
         let trained = trained.unwrap_or_else(|panic| Err(std::io::Error::other(panic)));
         trained.map(Some).map_err(|cause| Error::IntentModel(cause.to_string()))
     }

@@ -106,10 +106,7 @@ impl Engine {
         let intent = gravest.map(|reading| reading.intent.clone());
         let (routing, reason) =
             match intent.as_ref().map_or(Routing::Pass, |intent| conversation.routing(intent)) {
-                Routing::Pass
-                    if readings.iter().any(|reading| reading.is_for_people)
-                        || conversation.human_topics.are_named_in(text) =>
-                {
+                Routing::Pass if conversation.human_topics.are_named_in(text) => {
                     (Routing::Handoff, Some(HUMAN_ONLY.into()))
                 }
                 Routing::Pass => (Routing::Pass, None),

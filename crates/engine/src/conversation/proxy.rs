@@ -59,7 +59,9 @@ impl Engine {
         if briefing.is_some() || !withheld.is_empty() {
             request.body = talk.rewrite(&request.body, (&withheld, WITHHELD), briefing.as_deref())?.into();
         }
-        Ok(Passage::Open(self.checker(policy, setting).await?))
+        let mut checker = self.checker(policy, setting).await?;
+        checker.briefing = briefing;
+        Ok(Passage::Open(checker))
     }
 
     /// Why the model is not to be asked.

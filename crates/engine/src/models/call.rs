@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use checkrein_core::activation::Activation;
 use checkrein_core::ledger::Key;
-use checkrein_core::metering::{self, Ending, ModelCall, Reservation, Reserved};
+use checkrein_core::metering::{self, Asker, ModelCall, Reservation, Reserved};
 use checkrein_core::run::{self, Run};
 use checkrein_core::{Digest, UsageId};
 use checkrein_dialects::{Censored, Quote, Request, Vendor, censor_whole};
@@ -23,7 +23,8 @@ use crate::{Caller, Engine, Error};
 
 const USAGE_HEADER: HeaderName = HeaderName::from_static("x-checkrein-usage");
 const LIMIT_HEADER: HeaderName = HeaderName::from_static("x-checkrein-output-limit");
-const ANTHROPIC_VERSION: HeaderName = HeaderName::from_static("anthropic-version");
+pub(super) const USUAL_VERSION: &str = "2023-06-01";
+pub(super) const ANTHROPIC_VERSION: HeaderName = HeaderName::from_static("anthropic-version");
 /// How often the first call in a line asks again. Settlements on other gateways announce themselves no other way.
 const BUDGET_POLL: Duration = Duration::from_millis(20);
 
@@ -59,7 +60,7 @@ impl ModelRequest {
             self.headers.get_all(*name).iter().for_each(|value| _ = passed.append(*name, value.clone()));
         }
         if self.dialect.vendor() == Vendor::Anthropic {
-            passed.entry(ANTHROPIC_VERSION).or_insert(HeaderValue::from_static("2023-06-01"));
+            passed.entry(ANTHROPIC_VERSION).or_insert(HeaderValue::from_static(USUAL_VERSION));
         }
         passed
     }
@@ -125,12 +126,19 @@ impl Engine {
         let deadline = Instant::now() + policy.profile(&call.setting.run.tenant).limits.budget_wait;
         let mut turn: Option<(String, Option<OwnedMutexGuard<()>>)> = None;
         loop {
-            let queue =
-                match self.try_reserve(policy, call, (route, &quote), Instant::now() < deadline).await? {
-                    Reserved::Granted(reservation) => return Ok((route, quote, reservation)),
-                    Reserved::Refused(denial) => return Err(ModelError::Denied(denial)),
-                    Reserved::Busy(queue) => queue,
-                };
+            let queue = match self
+                .try_reserve(
+                    policy,
+                    (&call.setting, Asker::Agent),
+                    (route, &quote),
+                    Instant::now() < deadline,
+                )
+                .await?
+            {
+                Reserved::Granted(reservation) => return Ok((route, quote, reservation)),
+                Reserved::Refused(denial) => return Err(ModelError::Denied(denial)),
+                Reserved::Busy(queue) => queue,
+            };
             turn.take_if(|(other, _)| *other != queue);
             if turn.is_some() {
                 sleep_until(deadline.min(Instant::now() + BUDGET_POLL)).await;
@@ -148,10 +156,10 @@ impl Engine {
         }
     }
 
-    async fn try_reserve(
+    pub(super) async fn try_reserve(
         &self,
         policy: &Policy,
-        Call { setting: Setting { run, starts }, .. }: &Call,
+        (Setting { run, starts }, asker): (&Setting, Asker),
         (route, quote): (Route<'_>, &Quote),
         may_wait: bool,
     ) -> Result<Reserved, Error> {
@@ -159,6 +167,7 @@ impl Engine {
         let call = ModelCall {
             id: self.ids.next(now, UsageId::new),
             run: run.id,
+            asker,
             model: route.model.name.clone(),
             provider: route.tariff.provider.clone(),
             ceiling: quote.ceiling,
@@ -183,7 +192,7 @@ impl Engine {
     async fn forward(
         &self,
         (setting, mut request): (&Setting, ModelRequest),
-        Cleared { policy, route, quote, checker }: Cleared<'_>,
+        Cleared { policy, route, quote, mut checker }: Cleared<'_>,
         hold: &mut Hold<'_>,
         answer: Answer,
     ) {
@@ -219,7 +228,10 @@ impl Engine {
         (hold.trace.http_status, hold.trace.request_id) =
             (Some(head.status.as_u16()), request_id(&head.headers, &[]));
 
-        let mut meter = quote.meter(route.model, hold.reservation.micros());
+        if let Some(checker) = &mut checker {
+            hold.during(Box::pin(self.heed_handoff(checker, setting))).await;
+        }
+        let meter = quote.meter(route.model, hold.reservation.micros());
         if head.status.is_success() && relay::is_stream(&head.headers) {
             let (outlet, relayed) = Outlet::new();
             respond(Response::from_parts(head, ReplyBody::Stream(relayed)));
@@ -234,34 +246,25 @@ impl Engine {
         }
         let body = hold.during(incoming.whole()).await;
         let bytes = body.as_deref().unwrap_or_default();
-        let ending = if head.status.is_success() {
-            meter.whole(bytes);
-            meter.ending()
-        } else if relay::may_hide_a_reply(head.status, bytes) {
-            Ending::Lost { reply_id: None }
-        } else {
-            Ending::Free
-        };
-        hold.end(ending).await;
+        hold.end(relay::ending_of(head.status, bytes, meter)).await;
         let Some(mut checker) = checker.filter(|_| head.status.is_success() && body.is_ok()) else {
             return respond(relay::whole_reply(dialect, head, body));
         };
         let censored = censor_whole(dialect, bytes, &mut checker);
         Box::pin(self.note_reply(policy, setting, &checker)).await;
-        let verdict = checker.verdict(!matches!(censored, Ok(None)));
         // What cannot be read cannot be checked.
         let body =
             censored.map_err(|_| NoReply::Broken).and_then(|new| new.map_or(body, |new| Ok(new.into())));
         let mut reply = relay::whole_reply(dialect, head, body);
         if reply.status().is_success() {
-            label(&mut reply, verdict, checker.stop.map(|(_, check)| check));
+            label(&mut reply, checker.verdict(), checker.stop().map(|(_, check)| check));
         }
         respond(reply);
     }
 
     /// The text has been replaced whether or not this can be stored.
     async fn note_reply(&self, policy: &Policy, setting: &Setting, checker: &Checker<'_>) {
-        if let Some((stopped, check)) = checker.stop
+        if let Some((stopped, check)) = checker.stop()
             && let Err(error) = self.note_stop(policy, setting, stopped, check.into()).await
         {
             tracing::warn!(run = %setting.run.id, check, %error, "a reply was stopped, and its event is lost");

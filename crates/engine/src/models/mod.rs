@@ -4,6 +4,7 @@ mod call;
 mod catalogue;
 mod coalesce;
 mod hold;
+mod judge;
 mod lookup;
 mod relay;
 mod room;

@@ -95,7 +95,7 @@ pub(super) fn is_stream(headers: &HeaderMap) -> bool {
 }
 
 /// Whether an error status may be the word of a proxy that lost a reply, and not the provider's own.
-pub(super) fn may_hide_a_reply(status: StatusCode, body: &[u8]) -> bool {
+fn may_hide_a_reply(status: StatusCode, body: &[u8]) -> bool {
     let has_error =
         || serde_json::from_slice::<serde_json::Value>(body).is_ok_and(|body| body["error"].is_object());
     matches!(status.as_u16(), 502 | 504 | 520..=524) && !has_error()
@@ -218,6 +218,18 @@ pub(super) async fn pump(
     hold.end(meter.ending()).await;
     outlet.send(last.freeze(), endpoint).await;
     outlet
+}
+
+/// What a call comes to whose answer is no stream.
+pub(super) fn ending_of(status: StatusCode, body: &[u8], mut meter: Meter<'_>) -> Ending {
+    if status.is_success() {
+        meter.whole(body);
+        meter.ending()
+    } else if may_hide_a_reply(status, body) {
+        Ending::Lost { reply_id: None }
+    } else {
+        Ending::Free
+    }
 }
 
 /// What a call comes to that ended in `cause` before any status came.

@@ -117,7 +117,7 @@ impl Node {
         let wire = Arc::new(Wire(world.clone(), fuse.clone()));
         let parts = Parts {
             store,
-            policy: edition.policy(),
+            policy: edition.policy().into(),
             backends: wire.clone(),
             providers: wire,
             signing_key: signing_key(),

@@ -75,6 +75,16 @@ impl Evaluation<'_> {
         Ok(Some(calls))
     }
 
+    /// The fact that one of the last [`lookups`](Self::lookups) is for, and which item of it if it is a list.
+    pub fn purpose_of(&self, lookup: usize) -> Option<(&str, Option<usize>)> {
+        self.offer.tool.stages.get(self.facts.done)?.iter().zip(&self.facts.asked).find_map(
+            |(fact, indexes)| {
+                let item = indexes.as_ref()?.iter().position(|index| *index == lookup)?;
+                Some((fact.name.as_str(), fact.for_each.as_ref().map(|_| item)))
+            },
+        )
+    }
+
     /// One item for each lookup that the fact needs, or `None` if it is not to be looked up.
     fn items_of(&mut self, fact: &Fact) -> Result<Option<Vec<Val>>, Denial> {
         let failed = |fault| unevaluable(&format!("the fact `{}`", fact.name), &fault);

@@ -10,7 +10,7 @@ mod reconcile;
 use std::sync::Arc;
 
 use checkrein_core::action::{
-    Call, Code, Denial, Effect, Layer, Plan, Requirement, Shown, Status, Verdict, Waiver,
+    Call, Code, Denial, Effect, Layer, Plan, Requirement, Shadowed, Shown, Status, Verdict, Waiver, Would,
 };
 use checkrein_core::json::{self, Raw};
 use checkrein_core::{ActionId, Digest, Money, Name, RunId, Subject, ThreadId, Timestamp};
@@ -21,7 +21,7 @@ use serde_json::Value;
 use crate::Offer;
 use crate::expr::{Expr, Fault, Machine, Slot, Val};
 use crate::request::{RequestPlan, Unbuildable};
-use crate::tool::{BUILT_IN, NOW, Show};
+use crate::tool::{BUILT_IN, NOW, Show, Stage, Tool};
 
 const LONGEST_MESSAGE: usize = 2000;
 
@@ -166,6 +166,19 @@ fn unevaluable(what: &str, fault: &Fault) -> Denial {
     Denial::new(Code::RuleError, Layer::Rules, format!("The policy could not evaluate {what}: {fault}."))
 }
 
+fn shadowed<'p>(tool: &'p Tool, mut machine: Machine<'p>) -> Vec<Shadowed> {
+    let broken = tool.shadows.iter().filter_map(|rule| {
+        let would = match machine.run(&rule.require, &[]) {
+            Ok(Val::Bool(true)) => return None,
+            Ok(_) if rule.escalates => Would::Person,
+            Ok(_) => Would::Deny,
+            Err(_) => Would::Error,
+        };
+        Some(Shadowed { rule: rule.name.clone(), would })
+    });
+    broken.collect()
+}
+
 fn cut(mut message: String) -> String {
     message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
     message
@@ -174,7 +187,13 @@ fn cut(mut message: String) -> String {
 impl Evaluation<'_> {
     /// The verdict, once no lookup is left or one has stopped the call.
     pub fn verdict(mut self, lookups: Result<(), Denial>) -> Verdict {
+        // On a machine of their own, so that they use up nothing of what the real rules may cost.
+        let trial = (lookups.is_ok() && !self.offer.tool.shadows.is_empty()).then(|| self.machine.clone());
         let planned = lookups.and_then(|()| self.plan());
+        let shadowed = trial
+            .filter(|_| planned.is_ok())
+            .map(|trial| shadowed(self.offer.tool, trial))
+            .unwrap_or_default();
         let hash = match &planned {
             Ok((_, hash)) => *hash,
             Err(_) => self.hash(&[], None),
@@ -184,6 +203,8 @@ impl Evaluation<'_> {
             facts: self.fetched_facts(),
             amount: self.amount,
             plan: planned.map(|(plan, _)| plan),
+            shadowed,
+            ruling: None,
         }
     }
 
@@ -325,9 +346,11 @@ impl Evaluation<'_> {
         if self.offer.tool.is_harmless() {
             return Some(Waiver::Harmless);
         }
-        let exception = self.offer.tool.exception.as_ref()?;
-        let holds = self.machine.run(&exception.when, &[]) == Ok(Val::Bool(true));
-        holds.then(|| Waiver::Exception(exception.allowance.clone()))
+        let tool = self.offer.tool;
+        let exception =
+            tool.exception.as_ref().filter(|own| self.machine.run(&own.when, &[]) == Ok(Val::Bool(true)));
+        let exception = exception.map(|exception| Waiver::Exception(exception.allowance.clone()));
+        exception.or(tool.criteria.as_ref().map(|_| Waiver::Judges))
     }
 
     fn resource(&mut self) -> Result<Option<Digest>, Denial> {
@@ -340,8 +363,8 @@ impl Evaluation<'_> {
         match &self.offer.tool.resource {
             Some(expr) => self.key("`resource`", &[family], expr).map(Some),
             None => Ok(Some(match &self.subject {
-                Some(subject) => Digest::of_parts(&[family, subject.as_str()]),
-                None => Digest::of_parts(&["thread", family, self.thread.as_str()]),
+                Some(subject) => self.mark([family, subject.as_str()]),
+                None => self.mark(["thread", family, self.thread.as_str()]),
             })),
         }
     }
@@ -351,9 +374,13 @@ impl Evaluation<'_> {
         let value = self.value(what, expr)?;
         let parts = value.as_list().unwrap_or(std::slice::from_ref(&value)).iter().map(Val::scalar_text);
         let parts = parts.collect::<Result<Vec<_>, _>>().map_err(|fault| unevaluable(what, &fault))?;
-        Ok(Digest::of_parts(
-            &family.iter().copied().chain(parts.iter().map(Name::as_str)).collect::<Vec<_>>(),
-        ))
+        Ok(self.mark(family.iter().copied().chain(parts.iter().map(Name::as_str))))
+    }
+
+    /// What was done in the stage `mock` must not count as done once the tool is live.
+    fn mark<'t>(&self, parts: impl IntoIterator<Item = &'t str>) -> Digest {
+        let stage = (self.offer.tool.stage == Stage::Mock).then_some("mock");
+        Digest::of_parts(&stage.into_iter().chain(parts).collect::<Vec<_>>())
     }
 
     fn action_val(&self, id: &str) -> Val {

@@ -22,6 +22,7 @@ pub(crate) enum Slot<'p> {
     Unknown,
 }
 
+#[derive(Clone)]
 pub(crate) struct Machine<'p> {
     pub slots: Vec<Slot<'p>>,
     now: Option<jiff::Timestamp>,

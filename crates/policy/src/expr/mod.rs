@@ -15,7 +15,7 @@ mod template;
 mod tests;
 mod value;
 
-pub(crate) use compile::{Compiler, Expr, Names, Parsed};
+pub(crate) use compile::{Compiler, Expr, Loop, Names, Parsed};
 pub(crate) use eval::{Machine, Slot};
 pub(crate) use shape::Shape;
 pub(crate) use template::{Part, Template};

@@ -13,16 +13,16 @@ use crate::source::{Fields, Mistake, Node, Report};
 
 #[rustfmt::skip]
 const KEYS: [&str; 15] = [
-    "type", "timeout", "caps", "tenants",
-    "url", "headers", "idempotent", "key_lifetime", "records", "key", "account", "command", "env", "pins", "errors",
+    "type", "timeout", "caps", "tenants", "records",
+    "url", "headers", "idempotent", "key_lifetime", "key", "account", "command", "env", "pins", "errors",
 ];
-/// Each type with the keys that it has beyond the first four.
+/// Each type with the keys that it has beyond the first five.
 const TYPES: [(&str, &[&str]); 5] = [
     ("http", &["url", "headers", "idempotent", "key_lifetime"]),
     ("mcp", &["url", "headers", "command", "env", "pins", "errors"]),
     ("stripe", &["url", "key", "account", "key_lifetime"]),
     ("client", &[]),
-    ("mock", &["url", "headers", "idempotent", "key_lifetime", "records"]),
+    ("mock", &["url", "headers", "idempotent", "key_lifetime"]),
 ];
 const HTTP_TIMEOUT: Duration = Duration::from_secs(10);
 const OTHER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -46,13 +46,14 @@ pub(super) fn load(
     for (key, _) in fields
         .entries
         .iter()
-        .filter(|(key, _)| KEYS[4..].contains(&key.name()) && !own_keys.contains(&key.name()))
+        .filter(|(key, _)| KEYS[5..].contains(&key.name()) && !own_keys.contains(&key.name()))
     {
         report.error(key.mistake(format!("a backend of the type `{kind}` has no `{}`", key.name())));
     }
+    let records = Arc::new(records(&fields, report));
     let over = |wire| Access { wire, ..Access::default() };
     let (blank, needed) = match kind {
-        "mock" => (over(Wire::Mock(Arc::new(records(&fields, report)))), None),
+        "mock" => (over(Wire::Mock(records.clone())), None),
         "mcp" => (over(Wire::Mcp(Arc::new(mcp::settings(&fields, sources, report)))), None),
         "stripe" => (stripe::blank_access(), Some("key")),
         "client" => (over(Wire::Client), None),
@@ -70,6 +71,7 @@ pub(super) fn load(
     Backend {
         access: own_access(&fields, &blank, report).sealed(&name, timeout),
         name,
+        records,
         timeout,
         key_lifetime: is_idempotent.then(|| key_lifetime.unwrap_or(USUAL_KEY_LIFETIME)),
         caps: caps.iter().filter_map(|node| cap(node, tools, report)).collect(),

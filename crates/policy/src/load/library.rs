@@ -7,16 +7,17 @@ use checkrein_core::action::Status;
 
 use super::matching_tools;
 use super::request::VERBS;
+use crate::Stage;
 use crate::backend::Backend;
 use crate::expr::{Shape, Val};
 use crate::pricing::{Pricing, QUOTE_TOOL};
 use crate::source::{Fields, Kind, Mistake, Node, Report};
 
 #[rustfmt::skip]
-const TOOL_KEYS: [&str; 20] = [
+const TOOL_KEYS: [&str; 22] = [
     "description", "effect", "arguments", "scope", "facts", "let", "rules", "amount", "resource", "once_per",
     "repeatable", "approval", "exception", "execute", "reconcile", "identifies", "price",
-    "requires_quote", "reply", "figures",
+    "requires_quote", "reply", "figures", "criteria", "stage",
 ];
 
 /// A name and its definition.
@@ -26,6 +27,9 @@ pub(super) struct Library<'a> {
     pub backends: &'a [Backend],
     pub pricing: Option<&'a Pricing>,
     pub has_conversation: bool,
+    pub has_judges: bool,
+    /// Of the tools that name none.
+    pub stage: Stage,
     pub lets: &'a [Entry],
     pub run_shape: Shape,
     pub settings_shape: Shape,
@@ -75,6 +79,10 @@ impl<'a> Library<'a> {
             backends,
             pricing,
             has_conversation: fields.get("conversation").is_some(),
+            has_judges: fields
+                .get("judges")
+                .is_some_and(|judges| judges.entries().is_ok_and(|seats| !seats.is_empty())),
+            stage: fields.read("stage", report, super::stage::read).unwrap_or(Stage::Live),
             lets: fields.named("let", report),
             run_shape: run_shape(tools),
             settings_shape: Shape::of_table(settings).calling_fields("setting"),

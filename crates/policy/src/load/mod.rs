@@ -1,11 +1,13 @@
 //! From the file's text to a [`Policy`]. Loading goes on after a mistake, so that one run reports them all.
 
 mod backend;
+mod cases;
 mod channel;
 mod conversation;
 mod fact;
 mod intents;
 mod issuer;
+mod judges;
 mod library;
 mod mcp;
 mod price;
@@ -14,6 +16,7 @@ mod profile;
 mod provider;
 mod request;
 mod scope;
+mod stage;
 mod stripe;
 mod tool;
 
@@ -25,6 +28,7 @@ use std::time::Duration;
 use checkrein_core::{Digest, Name, TenantId};
 use wildmatch::WildMatch;
 
+pub use self::cases::load_cases;
 use self::library::Library;
 use crate::backend::Backend;
 use crate::expr::Parsed;
@@ -37,9 +41,10 @@ const DEFAULT_RETENTION: Duration = Duration::from_hours(30 * 24);
 const TEN_YEARS: Duration = Duration::from_hours(3650 * 24);
 
 #[rustfmt::skip]
-const KEYS: [&str; 20] = [
+const KEYS: [&str; 22] = [
     "version", "limits", "time_zone", "retention", "settings", "backends", "facts", "let", "rules", "defaults",
     "tools", "tenants", "providers", "models", "public_url", "proxies", "sign_in", "notify", "pricing", "conversation",
+    "judges", "stage",
 ];
 
 #[rustfmt::skip]
@@ -121,7 +126,7 @@ fn read<T>(
     if text.len() > MAX_POLICY_BYTES {
         let mut report = Report::new(path, "");
         report
-            .error(Mistake::new(&(0..0), format!("a policy can be at most {} MiB", MAX_POLICY_BYTES >> 20)));
+            .error(Mistake::new(&(0..0), format!("this file can be at most {} MiB", MAX_POLICY_BYTES >> 20)));
         return Err(report.into());
     }
     let text = text.trim_start_matches('\u{feff}');
@@ -183,7 +188,7 @@ fn compile(root: &Node, sources: &Sources<'_>, report: &mut Report) -> Policy {
     });
     let backend_nodes = fields.named("backends", report);
     let base = profile::base(&fields, report);
-    let providers: Vec<_> = fields
+    let mut providers: Vec<_> = fields
         .named("providers", report)
         .iter()
         .map(|(key, node)| provider::load(key, node, report))
@@ -202,6 +207,7 @@ fn compile(root: &Node, sources: &Sources<'_>, report: &mut Report) -> Policy {
         models.insert(model.name.clone(), (provider, model));
     }
 
+    let judges = judges::load(&fields, &mut providers, &models, report);
     let library = Library::read(&fields, &tool_names, &backends, &base.settings, pricing.as_deref(), report);
     let mut parsed = Parsed::default();
     let mut tools = BTreeMap::new();
@@ -220,6 +226,7 @@ fn compile(root: &Node, sources: &Sources<'_>, report: &mut Report) -> Policy {
         let profile = profile::tenant(node, &base, &backends, &providers, &tool_names, report);
         tenants.extend(report.keep(key.parsed()).map(|id| (id, profile)));
     }
+    stage::mock_backends(&mut tools, &mut backends);
     let public_url = fields.read("public_url", report, issuer::public_url);
     let issuers = fields.named("sign_in", report).iter();
     Policy {
@@ -236,6 +243,7 @@ fn compile(root: &Node, sources: &Sources<'_>, report: &mut Report) -> Policy {
             .read("retention", report, |node| node.duration(TEN_YEARS))
             .unwrap_or(DEFAULT_RETENTION),
         reads_history: tools.values().any(crate::Tool::reads_history),
+        judges,
         pricing,
         conversation,
         tools,

@@ -77,7 +77,15 @@ fn product(key: &Node, node: &Node, shared: &Fields, report: &mut Report) -> Opt
 pub(super) fn backend(pricing: Arc<Pricing>) -> Backend {
     let (name, timeout) = (BACKEND.into(), Duration::from_secs(10));
     let access = Access { wire: Wire::Pricing(pricing), ..Access::default() }.sealed(&name, timeout);
-    Backend { name, timeout, key_lifetime: None, caps: Arc::default(), tenants: Tenants::All, access }
+    Backend {
+        name,
+        timeout,
+        key_lifetime: None,
+        caps: Arc::default(),
+        records: Arc::default(),
+        tenants: Tenants::All,
+        access,
+    }
 }
 
 /// A definition that the gateway writes. Mistakes in it are shown `at` what it was made from.

@@ -21,6 +21,8 @@ const KEYS: [&str; 9] = [
 /// As in the official SDKs.
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(10);
 const LONGEST_TIMEOUT: Duration = Duration::from_hours(2);
+/// How long a judge's reply is still read for its cost. Its answer is waited for less long.
+const JUDGE_TIMEOUT: Duration = Duration::from_mins(2);
 const LONGEST_MODEL_NAME: usize = 256;
 
 pub(super) fn load(key: &Node, node: &Node, report: &mut Report) -> Provider {
@@ -32,10 +34,38 @@ pub(super) fn load(key: &Node, node: &Node, report: &mut Report) -> Provider {
     let vendor = vendor.unwrap_or(Vendor::OpenAi);
     let timeout =
         fields.read("timeout", report, |node| node.duration(LONGEST_TIMEOUT)).unwrap_or(DEFAULT_TIMEOUT);
-    let url = format!("https://api.{}.com/v1", vendor.as_str());
-    let blank = Access { url, ..Access::default() };
+    let blank = Access { url: format!("https://{}/v1", host_of(vendor)), ..Access::default() };
     let access = access(&fields, &blank, (&name, vendor, timeout), report);
+    with_tariff((name, vendor, timeout), access, &fields, report)
+}
 
+pub(super) fn host_of(vendor: Vendor) -> String {
+    format!("api.{}.com", vendor.as_str())
+}
+
+/// The provider of a judge that has its own `url` and `key`.
+pub(super) fn of_judge(
+    name: Name,
+    vendor: Vendor,
+    host: &str,
+    fields: &Fields,
+    report: &mut Report,
+) -> Provider {
+    let blank = Access { url: format!("https://{host}/v1"), ..Access::default() };
+    let mut access = access(fields, &blank, (&name, vendor, JUDGE_TIMEOUT), report);
+    // TypeSafe's SDK adds the version itself, so its base URL is written both ways.
+    if access.url.replace(TENANT, "tenant").parse::<Uri>().is_ok_and(|uri| uri.path() == "/") {
+        access = Access { url: access.url + "/v1", fixed: None, ..access }.sealed(&name, JUDGE_TIMEOUT);
+    }
+    with_tariff((name, vendor, JUDGE_TIMEOUT), access, &Fields::default(), report)
+}
+
+fn with_tariff(
+    (name, vendor, timeout): (Name, Vendor, Duration),
+    access: Access,
+    fields: &Fields,
+    report: &mut Report,
+) -> Provider {
     let uri = access.url.replace(TENANT, "tenant").parse::<Uri>().unwrap_or_default();
     let by_host = uri.host().and_then(prices::list_for_host);
     let lists: Vec<_> = prices::list_names().chain(["none"]).collect();

@@ -12,15 +12,16 @@ use super::profile::find_backend;
 use super::request::REQUEST_KEYS;
 use super::scope::Scope;
 use super::stripe::{REFUND_KEYS, Refunding};
-use super::{TEN_YEARS, conversation, mcp, name_of, pricing};
+use super::{TEN_YEARS, conversation, mcp, name_of, pricing, stage};
 use crate::backend::Backend;
 use crate::backend::Wire;
 use crate::expr::{Expr, Parsed, Part, Shape, Template};
 use crate::mcp::{STATUS_TOOL, check_form, schema_of, without_nulls};
+use crate::pricing::QUOTE_TOOL;
 use crate::request::{Body, RequestPlan};
 use crate::schema::Schema;
 use crate::source::{Fields, Mistake, Node, Report};
-use crate::tool::{Amount, Approval, Exception, FieldPath, Reconcile, Rule, Show, Tool};
+use crate::tool::{Amount, Approval, Exception, FieldPath, Reconcile, Rule, Show, Stage, Tool};
 
 const MOST_APPROVERS: u32 = 20;
 
@@ -36,6 +37,9 @@ pub(super) fn load(
     if let Some(node) = definition.fields.get("requires_quote").cloned() {
         pricing::require_quote(&mut definition, &node, library.pricing, report)?;
     }
+    let is_shadow =
+        |(_, rule): &mut Entry| rule.get("shadow").and_then(|flag| report.keep(flag.flag())) == Some(true);
+    let shadows: Vec<_> = definition.rules.extract_if(.., is_shadow).collect();
     let fields = &definition.fields;
     let figures = fields.get("figures").map_or(&[][..], Node::one_or_many);
     let figures = figures.iter().filter_map(|node| conversation::figures(node, parsed, report)).collect();
@@ -92,6 +96,8 @@ pub(super) fn load(
     scope.reads.action = refunded.is_some() || execute_node.to_json().to_string().contains("action");
 
     let digest = digest(&definition, &scope);
+    // After the digest, so that putting a rule on trial voids no approval.
+    let shadows = shadows.iter().filter_map(|rule| scope.rule(rule)).collect();
     let has_pins = !scope.pins.is_empty();
     let Scope { slots, stages, reads, .. } = scope;
     let slowest = |stage: &Vec<crate::tool::Fact>| {
@@ -99,6 +105,13 @@ pub(super) fn load(
     };
     let tool = Tool {
         effect,
+        shadows,
+        // The gateway's own tool sends nothing.
+        stage: match library.pricing.is_some() && name == QUOTE_TOOL {
+            true => Stage::Live,
+            false => fields.read("stage", report, stage::read).unwrap_or(library.stage),
+        },
+        criteria: criteria(fields, node, (effect, approval.by_subject), library.has_judges, report),
         is_tenant_wide: fields
             .read("scope", report, |node| node.keyword("scope", &["tenant"], |word| word))
             .is_some(),
@@ -137,6 +150,34 @@ pub(super) fn load(
     check_consistency(&tool, &definition, node, report);
     check_backends(&tool, &definition, library.backends, report);
     Some(tool)
+}
+
+fn criteria(
+    fields: &Fields,
+    own: &Node,
+    (effect, by_subject): (Effect, bool),
+    has_judges: bool,
+    report: &mut Report,
+) -> Option<String> {
+    let text = fields.read("criteria", report, Node::words);
+    let why_not = match effect {
+        Effect::Reversible if by_subject => "the customer confirms its calls",
+        Effect::Reversible if !has_judges => return None,
+        Effect::Reversible if text.is_none() => {
+            let warning = Mistake::new(
+                &fields.span,
+                "this tool has no `criteria`, so a person decides its calls and no judge",
+            );
+            report.warn(warning);
+            return None;
+        }
+        Effect::Reversible => return text.map(String::from),
+        _ => "it is not `reversible`",
+    };
+    if let Some(node) = own.get("criteria") {
+        report.warn(node.mistake(format!("no judge is asked about this tool, because {why_not}")));
+    }
+    None
 }
 
 /// An argument of another type would not be read, and so would pass.
@@ -206,7 +247,8 @@ fn effect(fields: &Fields, report: &mut Report) -> Effect {
 fn digest(definition: &Definition, scope: &Scope<'_>) -> Digest {
     let pair = |(key, value): &Entry| (key.name().to_owned(), value.to_json());
     let whole = json!({
-        "keys": definition.fields.entries.iter().map(pair).collect::<Value>(),
+        // The stage shows in the backend's identity, or is checked at the claim.
+        "keys": definition.fields.entries.iter().filter(|(key, _)| key.name() != "stage").map(pair).collect::<Value>(),
         "names": scope.entries().map(pair).collect::<Value>(),
         "rules": definition.rules.iter().map(pair).collect::<Vec<_>>(),
         "pins": scope.pins,
@@ -272,7 +314,7 @@ impl Scope<'_> {
     fn rule(&mut self, (name, node): &Entry) -> Option<Rule> {
         let fields = Fields {
             span: name.span.clone(),
-            ..node.fields(&["name", "require", "message", "description", "else"], self.report)
+            ..node.fields(&["name", "require", "message", "description", "else", "shadow"], self.report)
         };
         let name = self.report.keep(name_of(name, "a rule"));
         let otherwise = fields

@@ -77,6 +77,10 @@ impl Language {
         self.figure(&count.to_string())
     }
 
+    pub fn confidence(&self, confidence: checkrein_core::action::Confidence) -> String {
+        self.fill("confidence {}", &[&self.figure(&confidence.fraction().to_string())])
+    }
+
     pub fn money(&self, money: Money) -> String {
         self.figure(&money.to_string())
     }

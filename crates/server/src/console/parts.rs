@@ -140,6 +140,9 @@ impl Visit {
         let notes = [
             amount.map(|amount| language.money(amount)),
             field(event, "code").map(|code| language.say(words::code(code)).into()),
+            field(event, "answer").map(|answer| language.say(words::said(answer)).into()),
+            field(event, "would").map(|would| language.say(words::would(would)).into()),
+            field(event, "confidence").map(|confidence| language.confidence(confidence)),
             field(event, "budget").map(|budget| language.say(words::budget(budget)).into()),
             field(event, "percent").map(|percent: u8| format!("{percent}%")),
             cost.map(|micros| language.dollars(micros)),

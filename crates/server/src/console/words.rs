@@ -1,6 +1,6 @@
 //! The English for the engine's codes. Each goes through [`Language::say`](super::language::Language::say).
 
-use checkrein_core::action::{Code, Effect, Layer, Status};
+use checkrein_core::action::{Code, Effect, Layer, Said, Status, Would};
 use checkrein_core::audit::{Kind, Topic};
 use checkrein_core::caps::Pool;
 use checkrein_core::metering::Budget;
@@ -67,6 +67,9 @@ pub(super) fn layer(layer: Layer) -> &'static str {
         Layer::Rules => "Rules",
         Layer::Caps => "Caps",
         Layer::Exception => "Exception",
+        Layer::SmallJudge => "The small judge",
+        Layer::LargeJudge => "The large judge",
+        Layer::Stage => "Not live yet",
         Layer::Person => "A person",
         Layer::Subject => "The customer",
     }
@@ -80,6 +83,8 @@ pub(super) fn code(code: Code) -> &'static str {
         Code::FactsUnavailable => "Facts unavailable",
         Code::Rule => "Broke a rule",
         Code::RuleError => "Error in a rule",
+        Code::Judge => "Refused by a judge",
+        Code::NotLive => "Not live yet",
         Code::Cap => "Over a cap",
         Code::Limit => "Over a limit",
         Code::Budget => "Over a budget",
@@ -92,6 +97,28 @@ pub(super) fn code(code: Code) -> &'static str {
         Code::BackendRefused => "Refused by the backend",
         Code::BackendUnavailable => "Backend unavailable",
         Code::BadResponse => "Unreadable answer",
+    }
+}
+
+pub(super) fn said(answer: Said) -> &'static str {
+    match answer {
+        Said::Allow => "Allow",
+        Said::Escalate => "Ask a person",
+        Said::Deny => "Deny",
+        Said::Unsure => "Unsure",
+        Said::Error => "No usable answer",
+        Said::TimedOut => "No answer in time",
+        Said::CutOff => "Its answer was cut off",
+        Said::NoBudget => "No budget left",
+        Said::TooLarge => "The case is too large",
+    }
+}
+
+pub(super) fn would(would: Would) -> &'static str {
+    match would {
+        Would::Deny => "On trial: would deny",
+        Would::Person => "On trial: would ask a person",
+        Would::Error => "On trial: would fail with an error",
     }
 }
 
@@ -133,6 +160,8 @@ pub(super) fn event(kind: Kind) -> &'static str {
         Kind::ThreadIdentified => "Customer identified",
         Kind::Proposed => "Proposed",
         Kind::Repeated => "Asked for again",
+        Kind::Judged => "Judged",
+        Kind::Shadowed => "Broke a rule on trial",
         Kind::Denied => "Denied",
         Kind::Pending => "Sent for approval",
         Kind::ApprovalGiven => "One approval given",

@@ -18,6 +18,8 @@ use super::pins::live_definitions;
 use crate::output::{Output, table, visible};
 use crate::policy_file::PolicyFile;
 
+pub const SCHEMA: &str = include_str!("../../../../policy/schema.json");
+
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -80,9 +82,19 @@ pub async fn run(args: Args, output: Output) -> anyhow::Result<()> {
     match &args.from_mcp {
         Some(server) => from_mcp(&args, server, output).await,
         None => {
-            create(path, include_str!("starter.yaml"))?;
-            output.print(&json!({ "policy": path }), || {
-                format!("Wrote {}, with a mock backend. Next: `checkrein check`.", path.display())
+            let [cases, schema] = ["cases.yaml", "schema.json"].map(|ending| args.policy.companion(ending));
+            ensure!(!cases.exists(), "{} exists already; name another file with --policy", cases.display());
+            let name = schema.file_name().unwrap_or_default().display();
+            create(
+                path,
+                &format!("# yaml-language-server: $schema={name}\n{}", include_str!("starter.yaml")),
+            )?;
+            create(&cases, include_str!("starter.cases.yaml"))?;
+            if !schema.exists() {
+                create(&schema, SCHEMA)?;
+            }
+            output.print(&json!({ "policy": path, "cases": cases, "schema": schema }), || {
+                format!("Wrote {}, with a mock backend, and its cases and schema. Next: `checkrein check`, `test` and `drill`.", path.display())
             })
         }
     }

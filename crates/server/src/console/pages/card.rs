@@ -135,6 +135,7 @@ fn evidence(visit: &Visit, card: &Card, content: &Content) -> Markup {
             }
         }
         (rules(visit, action, content))
+        (advice(visit, action, content))
         @if let Some(call) = &content.call {
             section #request .panel.stack {
                 h2 { (language.say("Exact request")) }
@@ -171,6 +172,29 @@ fn rules(visit: &Visit, action: &Action, content: &Content) -> Markup {
                     }
                 }
             }
+        }
+    }
+}
+
+/// What the judges and the rules on trial have said.
+fn advice(visit: &Visit, action: &Action, content: &Content) -> Markup {
+    let language = visit.language();
+    html! {
+        @if !action.opinions.is_empty() || !action.shadowed.is_empty() || action.if_live.is_some() {
+            section #advice .panel { dl.pairs {
+                @for opinion in &action.opinions {
+                    dt { (language.say(words::layer(opinion.judge))) }
+                    dd { (language.say(words::said(opinion.answer))) " " span.muted {
+                        @if let Some(confidence) = opinion.confidence { (language.confidence(confidence)) " · " }
+                        (language.dollars(opinion.cost_micros))
+                    } }
+                }
+                @if let Some(reason) = &content.judges_reason {
+                    dt { (language.say("Why")) } dd.from-model { span.source { (language.say("From the model")) } span.words { (parts::text(reason)) } }
+                }
+                @for shadowed in &action.shadowed { dt { code { (shadowed.rule) } } dd { (language.say(words::would(shadowed.would))) } }
+                @if let Some(layer) = action.if_live { dt { (language.say("If live, decided by")) } dd { (language.say(words::layer(layer))) } }
+            } }
         }
     }
 }

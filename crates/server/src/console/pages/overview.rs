@@ -31,7 +31,7 @@ pub(super) async fn show(visit: Visit, AsPage(Params(Span { days })): AsPage<Par
     let (language, days) =
         (visit.language(), days.filter(|days| PERIODS.contains(days)).unwrap_or(PERIODS[1]));
     let overview = visit.desk()?.overview(days).await?;
-    let [funnel, denials, waits] = [Tally::Funnel, Tally::Denials, Tally::Waits]
+    let [funnel, denials, waits, shadows] = [Tally::Funnel, Tally::Denials, Tally::Waits, Tally::Shadows]
         .map(|tally| overview.tallies.get(&tally).cloned().unwrap_or_default());
     let spent = overview.spending.iter().fold(0u64, |sum, (_, day)| sum.saturating_add(day.settled));
     let tiles = [
@@ -53,6 +53,7 @@ pub(super) async fn show(visit: Visit, AsPage(Params(Span { days })): AsPage<Par
         .pair { (spending(&visit, &overview)) (money_moved(&visit, &overview)) }
         .pair { (decisions(&visit, &funnel)) (commonest_denials(&visit, &denials)) }
         (time_to_answer(&visit, &waits))
+        (rules_on_trial(&visit, &shadows))
     };
     visit.page(Tab::Overview, language.say("Overview"), &content).await
 }
@@ -127,6 +128,20 @@ fn money_moved(visit: &Visit, overview: &Overview) -> Markup {
     }
 }
 
+fn rules_on_trial(visit: &Visit, shadows: &Counts) -> Markup {
+    let (language, most) = (visit.language(), shadows.values().copied().max().unwrap_or(0));
+    html! {
+        @if most > 0 {
+            section #shadows .panel.stack {
+                h2 { (language.say("Calls that broke a rule on trial")) }
+                @for (name, count) in shadows {
+                    (charts::labelled(&html! { code { (name) } }, &language.count(*count), &charts::bar(&[(*count, "main")], most)))
+                }
+            }
+        }
+    }
+}
+
 fn decisions(visit: &Visit, funnel: &Counts) -> Markup {
     let (language, all) = (visit.language(), funnel.values().sum::<u64>());
     html! {
@@ -134,7 +149,7 @@ fn decisions(visit: &Visit, funnel: &Counts) -> Markup {
             h2 { (language.say("Which layer decided")) }
             @if all == 0 { (parts::empty(language.say("No calls in this period"), language.say("Each call is counted at the first layer that decides it."))) }
             @else {
-                @for &layer in Layer::ALL {
+                @for &layer in Layer::ALL.iter().filter(|layer| **layer != Layer::Stage || count(funnel, "stage/denied") > 0) {
                     @let (passed, denied) = (count(funnel, layer.as_str()), count(funnel, &format!("{layer}/denied")));
                     (charts::labelled(&html! { (language.say(words::layer(layer))) }, &language.count(passed + denied), &charts::bar(&[(passed, "main"), (denied, "bad")], all)))
                 }

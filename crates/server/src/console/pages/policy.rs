@@ -84,9 +84,10 @@ fn tool(visit: &Visit, tool: &Outline<'_>) -> Markup {
         ),
     };
     html! {
-        p { strong { (tool.name) } " " span.badge.warn[tool.effect == Effect::Irreversible].plain[tool.effect != Effect::Irreversible] { (language.say(words::effect(tool.effect))) } (visit.mock_label(tool.is_mock)) }
+        p { strong { (tool.name) } " " span.badge.warn[tool.effect == Effect::Irreversible].plain[tool.effect != Effect::Irreversible] { (language.say(words::effect(tool.effect))) } (visit.mock_label(tool.is_mock)) @if tool.only_proposes { " " span.badge.mock { (language.say("Not live yet")) } } }
         @if !tool.description.is_empty() { p.muted { (parts::text(tool.description)) } }
         p {
+            @if tool.criteria.is_some() { (language.say("The judges are asked first.")) " " }
             (decider)
             @if let Some(allowance) = tool.exception {
                 @let most = allowance.money.iter().map(|max| language.money(*max)).collect::<Vec<_>>().join(", ");
@@ -95,6 +96,7 @@ fn tool(visit: &Visit, tool: &Outline<'_>) -> Markup {
             }
             @if let Some(price) = tool.price { " " (language.fill("Each call costs {}.", &[&language.dollars(price)])) }
         }
+        @if let Some(criteria) = tool.criteria { p.muted { span.words { (parts::text(criteria)) } } }
         @if !tool.rules.is_empty() {
             ul.checks { @for rule in &tool.rules { li {
                 @if rule.escalates { span.badge.warn { (language.say("Else a person")) } } @else { span.badge.plain { (language.say("Else denied")) } }
