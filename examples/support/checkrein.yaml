@@ -29,6 +29,10 @@ facts:
     backend: shop
     get: /tenants/{tenant}/tickets/{args.ticket_id}
     owner: customer_id
+  order:
+    backend: shop
+    get: /tenants/{tenant}/orders/{args.order_id}
+    owner: customer_id
 
 tools:
   get_ticket:
@@ -156,6 +160,159 @@ tools:
     reconcile:
       backend: shop
       get: /tenants/{tenant}/refunds/{action.id}
+
+  hold_shipment:
+    description: Keep an order in the warehouse for some days. Staff can release it at any time.
+    effect: reversible
+    criteria: |
+      The customer asks for this order to be held or delayed.
+      The number of days is what they ask for, or at most 7 if they name no time.
+      The goods are not perishable.
+    arguments:
+      type: object
+      required: [order_id, days]
+      properties:
+        order_id: { type: string, maxLength: 64 }
+        days: { type: integer, minimum: 1 }
+    facts: [order]
+    rules:
+      - name: not-shipped
+        require: order.status in ['paid', 'held']
+        message: Only an order that is paid or held, and not yet shipped, can be held.
+      - name: short-hold
+        require: args.days <= 30
+        message: An order can be held for at most 30 days.
+    resource: "['order', order.id]"
+    approval:
+      role: support
+      show:
+        Order: order.id
+        Days: args.days
+    execute:
+      backend: shop
+      post: /tenants/{tenant}/holds
+    reconcile:
+      backend: shop
+      get: /tenants/{tenant}/holds/{action.id}
+
+  change_address:
+    description: Change where an order is delivered. It can be changed back until the order ships.
+    effect: reversible
+    criteria: |
+      The customer asks for this order to go to another address.
+      The new address is complete and is the one that they give.
+      It is not a freight forwarder, and nothing suggests a scam or that someone else is using the account.
+    arguments:
+      type: object
+      required: [order_id, address, country]
+      properties:
+        order_id: { type: string, maxLength: 64 }
+        address: { type: string, minLength: 1, maxLength: 300 }
+        country: { description: "Two letters, as in ISO 3166.", type: string, pattern: "^[A-Z]{2}$" }
+    facts: [order]
+    rules:
+      - name: not-shipped
+        require: order.status in ['paid', 'held']
+        message: Only an order that is paid or held, and not yet shipped, can be redirected.
+      - name: same-country
+        require: args.country == order.country
+        message: An order cannot be redirected to another country.
+      - name: modest-value
+        require: order.total_minor <= 50000
+        else: person # and no judge is asked
+        message: A person checks the new address of a valuable order.
+    resource: "['order', order.id]"
+    approval:
+      role: support
+      show:
+        Order: order.id
+        From: order.address
+        To: args.address
+    execute:
+      backend: shop
+      post: /tenants/{tenant}/redirections
+    reconcile:
+      backend: shop
+      get: /tenants/{tenant}/redirections/{action.id}
+
+  cancel_order:
+    description: Cancel an order for good. This refunds nothing.
+    effect: irreversible
+    arguments:
+      type: object
+      required: [order_id]
+      properties:
+        order_id: { type: string, maxLength: 64 }
+    facts: [order]
+    rules:
+      - name: not-shipped
+        require: order.status in ['paid', 'held']
+        message: Only an order that is paid or held, and not yet shipped, can be cancelled.
+    resource: "['order', order.id]"
+    once_per: order.id
+    approval:
+      role: support
+      show:
+        Order: order.id
+        Items: order.items
+    execute:
+      backend: shop
+      post: /tenants/{tenant}/cancellations
+    reconcile:
+      backend: shop
+      get: /tenants/{tenant}/orders/{args.order_id}
+      when: record.status == 'cancelled'
+
+  change_email:
+    description: Change the e-mail address of this customer's account.
+    effect: irreversible # whoever reads the new address can take the account
+    arguments:
+      type: object
+      required: [email]
+      properties:
+        email: { type: string, format: email, maxLength: 254 }
+    facts:
+      account:
+        backend: shop
+        get: /tenants/{tenant}/customers/{run.subject}
+        owner: id
+    rules:
+      - name: another-address
+        require: lowerAscii(args.email) != lowerAscii(account.email)
+        message: The account already has this address.
+    resource: "['account', account.id]"
+    approval:
+      role: support
+      show:
+        From: account.email
+        To: args.email
+    execute:
+      backend: shop
+      post: /tenants/{tenant}/email-changes
+      body: { customer_id: "{account.id}", email: "{args.email}" }
+    reconcile:
+      backend: shop
+      get: /tenants/{tenant}/email-changes/{action.id}
+
+judges: # by default a model server on this machine; while none answers, a person decides
+  small:
+    type: ${SMALL_JUDGE_TYPE:-openai}
+    url: ${SMALL_JUDGE_URL:-http://127.0.0.1:8702/v1}
+    key: ${SMALL_JUDGE_KEY:-}
+    model: ${SMALL_JUDGE_MODEL:-small}
+    timeout: ${SMALL_JUDGE_TIMEOUT:-3s}
+    price:
+      input: ${SMALL_JUDGE_INPUT_PRICE:-1 USD}
+      output: ${SMALL_JUDGE_OUTPUT_PRICE:-5 USD}
+  large:
+    type: ${LARGE_JUDGE_TYPE:-openai}
+    url: ${LARGE_JUDGE_URL:-http://127.0.0.1:8702/v1}
+    key: ${LARGE_JUDGE_KEY:-}
+    model: ${LARGE_JUDGE_MODEL:-large}
+    timeout: ${LARGE_JUDGE_TIMEOUT:-20s}
+    price:
+      input: ${LARGE_JUDGE_INPUT_PRICE:-5 USD}
+      output: ${LARGE_JUDGE_OUTPUT_PRICE:-25 USD}
 
 providers:
   model-server: # OpenAI, or any server that speaks its protocol
