@@ -197,6 +197,16 @@ def test_every_rule_denies_the_calls_that_break_it(folder):
     assert rules and set(rules) <= set(denials)
 
 
+def test_a_tighter_rule_changes_just_the_calls_that_break_it(folder):
+    tasks = [[give_back(["lamp_s"], method)] for method in ("gift_1", "card_1", "gift_1")]
+    write_tasks(folder, tasks, user_id="customer_1")
+    done = replay(folder)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert re.search(r"the unchanged policy +3 +0 +0 ", done.stdout)
+    assert re.search(r"a tighter `refund-destination` +3 +2 +2 ", done.stdout)
+    assert "20.20 USD" in done.stdout
+
+
 @pytest.mark.parametrize("action", [bad(cancel(), "nothing"), cancel("#sent")], ids=["marked", "unmarked"])
 def test_a_wrong_label_is_a_miss(folder, action):
     write_tasks(folder, [[action]], user_id="customer_1")

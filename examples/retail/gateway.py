@@ -16,6 +16,7 @@ from pathlib import Path
 from shop import Record
 
 HERE = Path(__file__).resolve().parent
+POLICY = HERE / "checkrein.yaml"
 PATIENCE_SECONDS = 30
 
 
@@ -33,6 +34,11 @@ def find_binary() -> str:
     raise GatewayError("no checkrein binary: run `cargo build --release`, or set CHECKREIN to its path")
 
 
+def own_environment() -> dict[str, str]:
+    """Settings meant for a real gateway, such as its signing key, stay out of this throwaway one."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("CHECKREIN_")}
+
+
 @dataclass
 class Gateway:
     binary: str
@@ -47,15 +53,22 @@ class Gateway:
             raise GatewayError(f"`checkrein keys create` failed: {done.stderr.strip()}")
         return done.stdout.strip()
 
+    def replay(self, policy: Path) -> Record:
+        command = [self.binary, "replay", "--json", "--policy", str(policy), "--db", str(self.db)]
+        done = subprocess.run(command, env=own_environment(), capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise GatewayError(f"`checkrein replay` failed: {done.stderr.strip()}")
+        report: Record = json.loads(done.stdout)
+        return report
+
 
 @contextmanager
 def serve(binary: str, shop_url: str) -> Iterator[Gateway]:
     with tempfile.TemporaryDirectory(prefix="checkrein-retail-") as folder:
         db, log = Path(folder, "gateway.db"), Path(folder, "gateway.log")
-        command = [binary, "serve", "--policy", str(HERE / "checkrein.yaml"), "--db", str(db)]
+        command = [binary, "serve", "--policy", str(POLICY), "--db", str(db)]
         command += ["--listen", "127.0.0.1:0"]
-        # Settings meant for a real gateway, such as its signing key, stay out of this throwaway one.
-        env = {name: value for name, value in os.environ.items() if not name.startswith("CHECKREIN_")}
+        env = own_environment()
         with log.open("wb") as sink:
             process = subprocess.Popen(command, env={**env, "SHOP_URL": shop_url}, stdout=sink, stderr=sink)
         try:

@@ -19,6 +19,8 @@ class Outcome:
     had_subject: bool
     status: str
     reason: Record
+    # The action's id; None if the gateway would not even read the call.
+    action: str | None
 
     @property
     def is_write(self) -> bool:
