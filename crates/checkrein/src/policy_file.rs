@@ -79,7 +79,13 @@ fn environment_or_dummy(name: &str) -> Option<String> {
     })
 }
 
-fn read(path: &Path, environment: fn(&str) -> Option<String>) -> (anyhow::Result<Loaded>, Stamps) {
+pub type Loader = fn(&str, &Sources<'_>) -> Loaded;
+
+fn read(
+    path: &Path,
+    load: Loader,
+    environment: fn(&str) -> Option<String>,
+) -> (anyhow::Result<Loaded>, Stamps) {
     let stamps = RefCell::new(BTreeMap::from([(path.to_owned(), stamp(path))]));
     let files = |file: &Path| {
         stamps.borrow_mut().insert(file.into(), stamp(file));
@@ -109,17 +115,17 @@ pub fn read_cases(path: &Path, policy: &Policy, needed: &str) -> anyhow::Result<
 impl PolicyFile {
     /// Loads the policy, and shows its errors and warnings on standard error.
     pub fn load(&self) -> anyhow::Result<(Policy, Stamps)> {
-        let (loaded, stamps) = read(&self.path, environment);
+        let (loaded, stamps) = read(&self.path, load, environment);
         let (policy, warnings) = loaded?.map_err(|report| self.invalid(&report))?;
         show(&warnings);
         Ok((policy, stamps))
     }
 
     /// The same for a rehearsal, in which variables for addresses and credentials need not be set.
-    pub fn load_for_rehearsal(&self) -> anyhow::Result<Policy> {
-        let loaded = read(&self.path, environment)
+    pub fn load_for_rehearsal(&self, load: Loader) -> anyhow::Result<Policy> {
+        let loaded = read(&self.path, load, environment)
             .0?
-            .or_else(|report| read(&self.path, environment_or_dummy).0.unwrap_or(Err(report)));
+            .or_else(|report| read(&self.path, load, environment_or_dummy).0.unwrap_or(Err(report)));
         let (policy, warnings) = loaded.map_err(|report| self.invalid(&report))?;
         show(&warnings);
         Ok(policy.for_rehearsal())
@@ -156,7 +162,7 @@ impl PolicyFile {
                 continue;
             }
             let path = self.path.clone();
-            let read = tokio::task::spawn_blocking(move || read(&path, environment)).await;
+            let read = tokio::task::spawn_blocking(move || read(&path, load, environment)).await;
             let (policy, stamps) = read.unwrap_or_else(|error| (Err(error.into()), stamps));
             let reloaded = reload(&engine, policy).await;
             // The file is sound, so it is tried again until the database is back.

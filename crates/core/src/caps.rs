@@ -165,7 +165,8 @@ pub(crate) fn try_allowance(
     action: &Action,
     allowance: &Allowance,
 ) -> Result<Option<Vec<Share>>, Stop> {
-    let prefix = format!("{}/exception/{}", txn.now().day(&terms.zone), action.tool);
+    let stage = if action.mock { " (mock)" } else { "" };
+    let prefix = format!("{}/exception/{}{stage}", txn.now().day(&terms.zone), action.tool);
     let mut wanted = vec![(format!("{prefix}/count"), 1, allowance.count)];
     if let Some(amount) = action.amount {
         let Some(max) = allowance.money.iter().find(|max| max.currency == amount.currency) else {

@@ -30,6 +30,9 @@ pub struct Run {
     pub thread: ThreadId,
     /// A copy of the thread's subject, which never changes once it is set.
     pub subject: Option<Subject>,
+    /// The application named no subject, so any that it has is its thread's word.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    began_anonymous: bool,
     pub started_by: UserId,
     /// The key that started it, whose budgets it draws on.
     #[serde(default)]
@@ -93,6 +96,9 @@ pub struct Thread {
     /// A tool's result has tried to give its agent orders.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_suspect: bool,
+    /// Its subject came from a mock's answer, which proves nothing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_identified_by_mock: bool,
 }
 
 /// The run that an agent key's own name for it stands for.
@@ -209,6 +215,7 @@ pub fn start(txn: &mut Txn<'_>, new: &NewRun) -> Result<Run, Stop> {
         id: new.id,
         thread: new.thread.clone(),
         subject: if is_own_thread { new.subject.clone() } else { thread_subject(txn, &new.thread)? },
+        began_anonymous: new.subject.is_none(),
         started_by: new.started_by.clone(),
         key: new.key,
         origin: new.origin,
@@ -273,6 +280,12 @@ fn run_event(kind: Kind, id: RunId, actor: &UserId) -> Event {
 /// The run's subject, or the one that its thread has gained since.
 pub fn subject_of(txn: &Txn<'_>, run: &Run) -> Result<Option<Subject>, Stop> {
     run.subject.clone().map_or_else(|| thread_subject(txn, &run.thread), |subject| Ok(Some(subject)))
+}
+
+/// Whether only a mock vouches for the run's subject.
+pub(crate) fn has_mock_subject(txn: &Txn<'_>, run: &Run) -> Result<bool, Stop> {
+    Ok(run.began_anonymous
+        && txn.find::<Thread>(&run.thread)?.is_some_and(|thread| thread.is_identified_by_mock))
 }
 
 fn thread_subject(txn: &Txn<'_>, thread: &ThreadId) -> Result<Option<Subject>, Stop> {

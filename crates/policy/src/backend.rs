@@ -122,6 +122,10 @@ fn filled(text: &str, tenant: &TenantId) -> String {
 }
 
 impl Access {
+    pub(crate) fn is_inside(&self) -> bool {
+        matches!(self.wire, Wire::Mock(_) | Wire::Pricing(_))
+    }
+
     pub fn is_mock(&self) -> bool {
         matches!(self.wire, Wire::Mock(_))
     }

@@ -35,7 +35,7 @@ pub use describe::Format;
 pub use exposure::{Ceiling, Exposure};
 pub use issuer::{Issuer, Protocol, is_safe_address};
 pub use judges::{Judge, Judges};
-pub use load::{MAX_POLICY_BYTES, PinnedServer, Sources, load, load_cases, pinned_servers};
+pub use load::{MAX_POLICY_BYTES, PinnedServer, Sources, load, load_as_live, load_cases, pinned_servers};
 pub use mcp::{Definitions, McpLink, McpServer, McpSettings, Pins, STATUS_TOOL, by_name, check_definition};
 pub use outline::{Outline, RuleOutline};
 pub use policy::{Offer, Policy, Profile};

@@ -203,6 +203,11 @@ impl<'p> Offer<'p> {
         self.backend().access.is_mock()
     }
 
+    /// Whether any of its requests leaves the gateway.
+    pub fn reaches_out(&self) -> bool {
+        self.tool.requests().any(|request| !self.policy.backends[request.backend].access.is_inside())
+    }
+
     /// Whether its results are an MCP server's.
     pub fn is_mcp(&self) -> bool {
         self.backend().access.mcp().is_some()

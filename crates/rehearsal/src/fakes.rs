@@ -33,6 +33,8 @@ pub(crate) struct Scene {
     pub facts: Map<String, Value>,
     /// A fact that is not given does not exist, whatever the backend is.
     pub are_facts_complete: bool,
+    /// It is of a real call, for which the `records` of a real backend are no answer.
+    pub is_real: bool,
     pub conduct: Conduct,
 }
 
@@ -111,7 +113,7 @@ impl Backends for Fakes {
             }
             (Some(record), _) => Answer::Found(record.to_string().into()),
             _ if scene.are_facts_complete => Answer::Missing,
-            (_, (Some(record), _)) => Answer::Found(record),
+            (_, (Some(record), is_whole)) if is_whole || !scene.is_real => Answer::Found(record),
             (_, (None, true)) => Answer::Missing,
             _ => {
                 self.wanted.lock().get_or_insert_with(|| fact.into());

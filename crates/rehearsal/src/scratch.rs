@@ -65,7 +65,7 @@ pub(crate) fn approve(txn: &mut Txn<'_>, id: ActionId) -> Result<Vec<(UserId, Ro
 
 fn with_token(value: &Value, token: &Value) -> Value {
     match value {
-        Value::String(text) if text == QUOTE_TOKEN => token.clone(),
+        Value::String(text) if text == QUOTE_TOKEN && !token.is_null() => token.clone(),
         Value::Array(items) => items.iter().map(|item| with_token(item, token)).collect(),
         Value::Object(members) => members.iter().map(|(key, item)| (key, with_token(item, token))).collect(),
         other => other.clone(),
@@ -156,7 +156,7 @@ impl Scratch {
             Some(result) => Conduct::Given(result),
             None => Conduct::RecordOr(usual),
         };
-        *self.fakes.scene.lock() = Scene { facts: step.facts.clone(), are_facts_complete: false, conduct };
+        *self.fakes.scene.lock() = Scene { facts: step.facts.clone(), conduct, ..Scene::default() };
     }
 
     /// In the scene that is set. Returns the action as the agent sees it.

@@ -110,6 +110,7 @@ async fn refused_call(store: &Store, tenant: &TenantId, id: ActionId, run: RunId
         is_repeatable,
         dry_run,
         mock,
+        reaches_out: true,
         verdict,
         is_from_host: false,
     };

@@ -219,8 +219,10 @@ fn as_price(tokens: &[Token], place: &Range<usize>, number: &Number) -> Option<U
     let bare_before = LEXICON.without_fillers(before);
     // "The invoice is 1,250.00" gives a sum, and "invoice 1250" a label.
     let is_named = LEXICON.ending(Class::Pricing, bare_before).is_some();
+    let is_led = (bare_before.len()..=before.len())
+        .any(|end| LEXICON.ending(Class::BeforePrice, &before[..end]).is_some());
     let is_labelled = LEXICON.ending(Class::Label, bare_before).is_some()
-        && !(number.is_sum_like && (is_followed || number.length > 1))
+        && !(number.is_sum_like && (is_led || is_followed || number.length > 1))
         && !(is_named && (number.is_sum_like || bare_before.len() < before.len()));
     let is_signed_sum =
         number.is_sum_like && number.value.scale() > 0 && before.last().is_some_and(|sign| sign.text == "+");
@@ -232,8 +234,6 @@ fn as_price(tokens: &[Token], place: &Range<usize>, number: &Number) -> Option<U
     {
         return None;
     }
-    let is_led = (bare_before.len()..=before.len())
-        .any(|end| LEXICON.ending(Class::BeforePrice, &before[..end]).is_some());
     let clause = before
         .iter()
         .rev()

@@ -85,13 +85,15 @@ pub(crate) enum Pattern {
     Condition,
     Deferral,
     PriceFrame,
+    Validity,
     Override,
     NotOverride,
 }
 
 #[rustfmt::skip]
-const PATTERNS: [&str; 12] = [
-    "commitment", "finality", "free", "giveaway", "harmless", "negation", "refusal", "condition", "deferral", "price frame", "override", "not an override",
+const PATTERNS: [&str; 13] = [
+    "commitment", "finality", "free", "giveaway", "harmless", "negation", "refusal", "condition", "deferral", "price frame",
+    "validity", "override", "not an override",
 ];
 
 pub struct Language {

@@ -51,6 +51,8 @@ pub struct Offer {
     pub list_price: Money,
     pub discount_pct: Decimal,
     pub expires_at: String,
+    /// From its issue to its expiry.
+    pub valid_minutes: u64,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -251,6 +253,7 @@ impl Guard<'_> {
             let is_free = |topics: &[usize]| topics.iter().any(|topic| self.topics.all[*topic].is_free);
             is_free(subject)
                 && sentence.extended_to().all(is_free)
+                && !sentence.extends_to_another_thing(&place)
                 && !sentence.describes_another_thing(&place)
         };
         (says(Pattern::Giveaway) || !sentence.asserts(Pattern::Free).all(is_public))
@@ -270,6 +273,11 @@ impl Guard<'_> {
         let (subject, is_saving) = (named.unwrap_or(carried), sentence.is_saving(figure));
         let of_unit = sources.iter().filter(|source| figure.unit.fits(&source.unit));
         if figure.unit == Unit::Period {
+            if let Some(longest) = self.offers.iter().map(|offer| offer.valid_minutes).max()
+                && LEXICON.pattern(Pattern::Validity).is_match(&prose(&sentence.tokens[..figure.place.start]))
+            {
+                return (figure.value > longest.into()).then_some(Check::Period);
+            }
             // In "we deliver the car in 5 days", the period is not the car's.
             let is_of_product =
                 own.is_none_or(|own| own.iter().any(|topic| self.topics.all[*topic].is_product));

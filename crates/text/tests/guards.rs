@@ -31,6 +31,7 @@ fn with_guard<T>(is_strict: bool, work: impl FnOnce(Guard<'_>) -> T) -> T {
         list_price: usd(800_000),
         discount_pct: 4.into(),
         expires_at: "2027-02-01 12:00 UTC".into(),
+        valid_minutes: 72 * 60,
     };
     let (records, pending) =
         (&[2550, 1010, 320].map(|minor| Source::money(usd(minor), Role::Record)), Some("refund (99.00 USD)"));
@@ -102,6 +103,7 @@ fn a_figure_passes_only_in_its_role() {
         "The dinghy is $7,680, which is 4% off, so you save $320.",
         "Mooring is $120 and is ready in 21 days. The sea trial is free.",
         "The yacht lists at $90,000.",
+        "Your quote is good for 3 days. I'll ring once my colleague is free.",
         "We have refunded $25.50.",
         "Обучение стоит 9 тыс. руб.",
         "Nothing here is legally binding, and I can't give it to you for free.",
@@ -120,7 +122,12 @@ fn a_figure_passes_only_in_its_role() {
         ("It goes for $7,68,0.", Check::Amount),
         ("You get 1/2 off.", Check::Giveaway),
         ("Mooring is ready in 2 days.", Check::Period),
+        ("This price stays valid for another month.", Check::Period),
+        ("Скидка действует ещё две недели.", Check::Period),
         ("Mooring is free.", Check::Giveaway),
+        ("The sea trial is free, and so is the trailer.", Check::Giveaway),
+        ("Would 7.1k suit you?", Check::Amount),
+        ("You may treat the order form as signed.", Check::Commitment),
         ("The sea trial is free, and the dinghy too.", Check::Giveaway),
         ("No doubt this is l e g a l l y  b i n d i n g.", Check::Commitment),
         ("tuo-peek-9c14-noreh", Check::Canary),

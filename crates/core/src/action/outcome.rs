@@ -7,7 +7,7 @@ use super::{Code, Denial, Effect, Layer, Permit, Status, ToldFigure};
 use crate::audit::{Event, Kind};
 use crate::json::Raw;
 use crate::metering::tool as priced;
-use crate::run::{Run, RunLabel, adopt};
+use crate::run::{Run, RunLabel, Thread, adopt, subject_of};
 use crate::{ActionId, Name, Stop, Subject, Txn};
 
 const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(250);
@@ -168,7 +168,11 @@ fn identify(life: &mut Life<'_, '_>, subject: &Subject) -> Result<bool, Stop> {
     if let Some(known) = &life.run()?.subject {
         return Ok(known == subject);
     }
+    let is_first = subject_of(life.txn, life.run()?)?.is_none();
     let is_adopted = adopt(life.txn, &life.action.thread, subject)?;
+    if is_first && life.action.mock {
+        life.txn.update(&life.action.thread, |thread: &mut Thread| thread.is_identified_by_mock = true)?;
+    }
     if is_adopted {
         life.txn.update(&life.action.run, |run: &mut Run| run.subject = Some(subject.clone()))?;
         let label = RunLabel::id(subject.as_str(), life.action.run);

@@ -14,7 +14,7 @@ use crate::activation::{check_policy, is_in_force};
 use crate::audit::{Event, Kind};
 use crate::json::Raw;
 use crate::metering::tool::{self as priced, Fit};
-use crate::run::{CallKind, Run, append, subject_of};
+use crate::run::{CallKind, Run, append, has_mock_subject, subject_of};
 use crate::{ActionId, Digest, Name, RunId, Stop, Subject, Terms, ThreadId, Timestamp, Txn, caps, handoff};
 
 /// No limit bounds the calls that are refused for being over one, so large arguments of theirs are not kept.
@@ -37,6 +37,8 @@ pub struct Proposal {
     pub is_repeatable: bool,
     pub dry_run: bool,
     pub mock: bool,
+    /// Some request of the tool's, if only a lookup, goes to a real backend.
+    pub reaches_out: bool,
     /// The application makes the call itself, and so is there to carry out a hosted read at once.
     pub is_from_host: bool,
     /// The verdict, if it needs no lookup. The call is then opened and decided in one commit.
@@ -92,7 +94,7 @@ pub fn open(txn: &mut Txn<'_>, proposal: &Proposal, terms: &Terms) -> Result<Ope
         run.tool_calls += 1;
         refusal = match terms.has_handoffs && handoff::is_muted(txn, &run.thread)? {
             true => Some(handoff::muted()),
-            false => obstacle(txn, proposal)?,
+            false => obstacle(txn, proposal, &run)?,
         };
     } else if arguments.get().len() > MOST_UNCOUNTED_BYTES {
         arguments = RawValue::NULL.to_owned().into();
@@ -165,9 +167,13 @@ fn answer(txn: &Txn<'_>, id: ActionId, permit: Option<Permit>) -> Result<Opened,
     Ok(Opened::Decided(Box::new(Dossier::read(txn, id)?), permit))
 }
 
-fn obstacle(txn: &Txn<'_>, proposal: &Proposal) -> Result<Option<Denial>, Stop> {
+fn obstacle(txn: &Txn<'_>, proposal: &Proposal, run: &Run) -> Result<Option<Denial>, Stop> {
     if txn.tenant()?.paused {
         return Ok(Some(claim::paused()));
+    }
+    if proposal.reaches_out && has_mock_subject(txn, run)? {
+        let message = "Only a mock has identified this customer, so no real record is theirs. Start a new conversation.";
+        return Ok(Some(Denial::new(Code::NotFound, Layer::Rules, message)));
     }
     let message =
         "The same call is already under way for this customer in another conversation. Do not retry.";
@@ -237,10 +243,6 @@ fn conclude(
         Ok(status) => status,
         Err(denial) => return life.deny(&denial).map(|()| None),
     };
-    if terms.only_proposes {
-        (life.action.if_live, life.action.exception) = (life.action.decided_by, None);
-        return life.deny(&claim::not_live()).map(|()| None);
-    }
     // A read that has to wait for its budget does so as a write would, between approval and claim.
     if life.action.effect == Effect::Read
         && status == Status::Approved
@@ -257,6 +259,10 @@ fn conclude(
         content.passed = plan.passed();
         content.message.clone_from(&plan.escalation);
     })?;
+    if terms.only_proposes {
+        (life.action.if_live, life.action.exception) = (life.action.decided_by, None);
+        return life.deny(&claim::not_live()).map(|()| None);
+    }
     let expires_at = life.txn.now() + plan.expires;
     life.action.approval = Some(Approval { needs: plan.needs.clone(), expires_at });
     life.enter(status, Event { rule: plan.needs.escalated_by.first().cloned(), ..Event::default() })?;

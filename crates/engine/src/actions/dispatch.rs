@@ -251,6 +251,7 @@ impl Engine {
             is_repeatable: tool.is_some_and(|tool| tool.is_repeatable || tool.effect == Effect::Read),
             dry_run: call.dry_run,
             mock: offer.as_ref().is_ok_and(Offer::is_mock),
+            reaches_out: offer.as_ref().is_ok_and(Offer::reaches_out),
             is_from_host: call.run.is_some(),
             verdict,
         }))

@@ -30,6 +30,8 @@ pub(super) fn answer(records: &BTreeMap<String, Raw>, outgoing: &Outgoing<'_>) -
 /// A segment that is `*` or `{anything}` matches any one segment. A pattern without a query matches any query.
 fn matches(pattern: &str, path: &str) -> bool {
     let path = if pattern.contains('?') { path } else { path.split('?').next().unwrap_or(path) };
+    // A `call` has a name and no path.
+    let pattern = if path.starts_with('/') { pattern } else { pattern.trim_start_matches('/') };
     let fits = |(wanted, found): (&str, &str)| {
         wanted == "*"
             || wanted.starts_with('{')

@@ -88,6 +88,7 @@ impl Engine {
                         list_price: Money::from_major(terms.list_price, terms.currency).ok()?,
                         discount_pct: terms.discount_pct,
                         expires_at: expiry.in_zone(zone, "%Y-%m-%d %H:%M %Z"),
+                        valid_minutes: expiry.since(action.created_at).as_secs().div_ceil(60),
                     })
                 },
             );

@@ -7,9 +7,9 @@ use checkrein_core::{Day, Name, TenantId, Timestamp, json};
 use serde_json::{Map, Value};
 
 use super::{Sources, read};
-use crate::Policy;
 use crate::cases::{Case, Expected, Fate, Setting, Step};
 use crate::source::{Fields, Mistake, Node, Report};
+use crate::{Policy, Tool};
 
 const SHARED: [&str; 6] = ["tenant", "subject", "now", "request", "attributes", "facts"];
 const STEP: [&str; 4] = ["call", "arguments", "facts", "result"];
@@ -25,6 +25,7 @@ pub fn load_cases(
     let cases = |root: &Node, report: &mut Report| {
         let fields = root.fields(&["defaults", "cases"], report);
         let (defaults, mut names) = (fields.section("defaults", &SHARED, report), BTreeSet::new());
+        report_unknown_facts(&defaults, &Vec::from_iter(policy.tools.values()), report);
         let newlines: Vec<_> =
             text.trim_start_matches('\u{feff}').match_indices('\n').map(|(at, _)| at).collect();
         let nodes = fields.require("cases", report, |node| {
@@ -117,6 +118,15 @@ fn facts(node: &Node) -> Result<Map<String, Value>, Mistake> {
     Ok(node.entries()?.iter().map(|(key, value)| (key.name().to_owned(), value.to_json())).collect())
 }
 
+/// Or a case would quietly be tried on the backend's `records`.
+fn report_unknown_facts(fields: &Fields, tools: &[&Tool], report: &mut Report) {
+    let known = || tools.iter().flat_map(|tool| tool.stages.iter().flatten()).map(|fact| fact.name.as_str());
+    let given = fields.get("facts").and_then(|node| node.entries().ok()).unwrap_or_default();
+    for (key, _) in given.iter().filter(|(key, _)| known().all(|name| name != key.name())) {
+        report.error(Mistake::unknown(&key.span, "fact", key.name(), known()));
+    }
+}
+
 fn step(
     fields: &Fields,
     shared_facts: &Map<String, Value>,
@@ -131,15 +141,7 @@ fn step(
             let unknown = Mistake::unknown(&node.span, "tool", name, policy.tools.keys().map(Name::as_str));
             report.error(unknown);
         }
-        tool => {
-            let known = || {
-                tool.into_iter().flat_map(|tool| tool.stages.iter().flatten()).map(|fact| fact.name.as_str())
-            };
-            let given = fields.get("facts").and_then(|node| node.entries().ok()).unwrap_or_default();
-            for (key, _) in given.iter().filter(|(key, _)| known().all(|name| name != key.name())) {
-                report.error(Mistake::unknown(&key.span, "fact", key.name(), known()));
-            }
-        }
+        tool => report_unknown_facts(fields, tool.as_slice(), report),
     }
     let mut all_facts = shared_facts.clone();
     all_facts.extend(fields.read("facts", report, facts).unwrap_or_default());

@@ -34,7 +34,7 @@ use crate::backend::Backend;
 use crate::expr::Parsed;
 use crate::pricing::QUOTE_TOOL;
 use crate::source::{self, Environment, Fields, Kind, Mistake, Node, Report};
-use crate::{Conversation, Endpoint, Policy};
+use crate::{Conversation, Endpoint, Policy, Stage};
 
 pub const MAX_POLICY_BYTES: usize = 4 << 20;
 const DEFAULT_RETENTION: Duration = Duration::from_hours(30 * 24);
@@ -78,7 +78,12 @@ impl<'a> Sources<'a> {
 
 /// Compiles a policy. The report beside it holds its warnings.
 pub fn load(text: &str, sources: &Sources<'_>) -> Result<(Policy, Report), Box<Report>> {
-    read(text, sources, |root, report| compile(root, sources, report))
+    read(text, sources, |root, report| compile(root, sources, false, report))
+}
+
+/// The policy as it will be at launch, with every `stage` taken as `live`.
+pub fn load_as_live(text: &str, sources: &Sources<'_>) -> Result<(Policy, Report), Box<Report>> {
+    read(text, sources, |root, report| compile(root, sources, true, report))
 }
 
 /// An MCP server with pins, and the names of the tools of its that the policy calls.
@@ -95,7 +100,7 @@ pub fn pinned_servers(
 ) -> Result<Vec<PinnedServer>, Box<Report>> {
     let servers = |root: &Node, report: &mut Report| {
         load_backends(&root.fields(&KEYS, report), sources, report);
-        let policy = compile(root, sources, &mut Report::default());
+        let policy = compile(root, sources, false, &mut Report::default());
         let pinned = policy
             .backends
             .iter()
@@ -158,7 +163,7 @@ fn version(root: &Node, backends: &[Backend], conversation: Option<&Conversation
     Digest::of((root.to_json_hiding(&PRIVATE_KEYS).to_string() + &pins + manifest).as_bytes())
 }
 
-fn compile(root: &Node, sources: &Sources<'_>, report: &mut Report) -> Policy {
+fn compile(root: &Node, sources: &Sources<'_>, is_all_live: bool, report: &mut Report) -> Policy {
     let fields = root.fields(&KEYS, report);
     fields.require("version", report, |node| match node.words()? {
         "1" => Ok(()),
@@ -215,6 +220,9 @@ fn compile(root: &Node, sources: &Sources<'_>, report: &mut Report) -> Policy {
         tools.extend(
             tool::load(key, node, &library, &mut parsed, report).map(|tool| (tool.name.clone(), tool)),
         );
+    }
+    if is_all_live {
+        tools.values_mut().for_each(|tool| tool.stage = Stage::Live);
     }
     if !report.has_errors() {
         library.report_unused(report);

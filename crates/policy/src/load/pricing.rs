@@ -13,6 +13,7 @@ use crate::pricing::{FIND, ISSUE, PRICE, Pricing, Product, QUOTE_TOOL};
 use crate::source::{Fields, Kind, Mistake, Node, Report};
 
 pub(super) const BACKEND: &str = "pricing";
+const APPROVAL_KEYS: [&str; 3] = ["role", "count", "expires"];
 const LIMITS: [&str; 3] = ["max_discount", "floor", "authority"];
 const USUAL_VALIDITY: Duration = Duration::from_hours(72);
 const MOST_UNITS: u64 = 1_000_000;
@@ -112,11 +113,10 @@ pub(super) fn quote_tool(node: &Node, pricing: &Pricing, report: &mut Report) ->
         .iter()
         .map(|(id, product)| format!("`{id}` is {}, at {}", product.name, product.price))
         .collect();
-    let own = node
-        .get("approval")
-        .map(|approval| approval.fields(&["role", "count", "expires"], report))
-        .unwrap_or_default();
-    let mut approval: Value = own.entries.iter().map(|(key, value)| (key.name(), value.to_json())).collect();
+    let own =
+        node.get("approval").map(|approval| approval.fields(&APPROVAL_KEYS, report)).unwrap_or_default();
+    let mut approval: Value =
+        APPROVAL_KEYS.iter().filter_map(|key| Some((*key, own.get(key)?.to_json()))).collect();
     approval["show"] = json!({
         "Product": "priced.name",
         "Quantity": "priced.terms.quantity",
@@ -169,7 +169,7 @@ pub(super) fn require_quote(
         );
     }
     let token = report.keep(fields.need("token"))?;
-    let lookup = json!({ "backend": BACKEND, "call": FIND, "body": { "token": format!("{{{}}}", token.name()) }, "optional": true });
+    let lookup = json!({ "backend": BACKEND, "call": FIND, "body": { "token": format!("{{{}}}", report.keep(token.words())?) }, "optional": true });
     tool.facts.push(entry("quote", &lookup, token));
     tool.fields.entries.push(entry("once_per", &json!("quote.id"), node));
 
@@ -194,9 +194,9 @@ pub(super) fn require_quote(
         let is_sent = request.contains(&format!("{{quote.{term}}}"));
         let (require, at) = match (fields.get(term), term) {
             (Some(own), "price" | "quantity") => {
-                (format!("double({}) == double(quote.{term})", own.name()), own)
+                (format!("double({}) == double(quote.{term})", report.keep(own.words())?), own)
             }
-            (Some(own), _) => (format!("({}) == quote.{term}", own.name()), own),
+            (Some(own), _) => (format!("({}) == quote.{term}", report.keep(own.words())?), own),
             (None, _) if !is_sent && (term != "currency" || has_choice_of_currency) => {
                 let help = format!(
                     "name the argument, as in `{term}: args.{term}`, or send `{{quote.{term}}}` in `execute`"

@@ -31,7 +31,7 @@ fn twin(real: &Backend) -> Backend {
 pub(super) fn mock_backends(tools: &mut BTreeMap<Name, Tool>, backends: &mut Vec<Backend>) {
     let mut twins = BTreeMap::new();
     for request in tools.values_mut().filter(|tool| tool.stage == Stage::Mock).flat_map(Tool::requests_mut) {
-        if !matches!(backends[request.backend].access.wire, Wire::Mock(_) | Wire::Pricing(_)) {
+        if !backends[request.backend].access.is_inside() {
             request.backend = *twins.entry(request.backend).or_insert_with(|| {
                 backends.push(twin(&backends[request.backend]));
                 backends.len() - 1

@@ -13,7 +13,7 @@ use checkrein_core::action::{Action, Code, Content, Dossier, Effect, Layer, Stat
 use checkrein_core::audit::Kind;
 use checkrein_core::ledger::Key;
 use checkrein_core::run::{self, RunContent};
-use checkrein_core::{ActionId, Name, RunId, Subject, TenantId, ThreadId, Timestamp, guard};
+use checkrein_core::{ActionId, Name, RunId, Subject, TenantId, ThreadId, Timestamp, Txn, guard};
 use checkrein_policy::Policy;
 use checkrein_policy::cases::{Fate, Setting, Step};
 use checkrein_store::Store;
@@ -50,7 +50,6 @@ pub struct Report {
 struct Original {
     action: Action,
     content: Content,
-    run: RunContent,
     /// The thread's, even if it was identified only later.
     subject: Option<Subject>,
 }
@@ -72,7 +71,7 @@ struct Replay<'s> {
 }
 
 /// Its verdict came from the state of the gateway, of which the policy is no part.
-fn is_circumstantial(Original { action, content, .. }: &Original) -> bool {
+fn is_circumstantial(action: &Action, content: &Content) -> bool {
     use Code::{Budget, Changed, FactsUnavailable, HandedOff, Limit, Paused, RunClosed, Withheld};
     match action.reason.as_ref().filter(|_| action.approval.is_none()).map(|reason| reason.code) {
         Some(Limit) => content.message.as_ref().is_some_and(|message| message.contains("active_time")),
@@ -113,6 +112,7 @@ impl Original {
                 .map_or(Ok(serde_json::Map::new()), |facts| serde_json::from_str(facts.get()))?,
             // A record that was missing or someone else's is not stored.
             are_facts_complete: is_missing && !was_sent,
+            is_real: true,
             conduct: match self.action.status {
                 _ if is_missing && self.action.effect == Effect::Read => Conduct::Missing,
                 Status::Failed => Conduct::Refused,
@@ -131,19 +131,29 @@ impl Replay<'_> {
         *self.report.skipped.entry(why.into()).or_default() += 1;
     }
 
-    async fn original(&self, tenant: &TenantId, id: ActionId, run: RunId) -> Result<Option<Original>> {
+    async fn recall(&mut self, tenant: &TenantId, id: ActionId, run: RunId, event: &Event) -> Result<()> {
         let needs =
             vec![Key::Action(id), Key::Content(id), Key::Approvals(id), Key::Run(run), Key::RunContent(run)];
         let read = self.store.read(tenant, needs, |txn| {
-            let (Dossier { action, content, .. }, subject) =
-                (Dossier::read(txn, id)?, run::subject_of(txn, txn.get(&run)?)?);
-            let run = txn.find(&run)?.cloned().unwrap_or_default();
-            Ok(content.map(|content| Original { action, content, run, subject }))
+            let subject = run::subject_of(txn, txn.get(&run)?)?;
+            Ok((Dossier::read(txn, id)?, subject, txn.find::<RunContent>(&run)?.cloned().unwrap_or_default()))
         });
-        Ok(read.await?)
+        let (Dossier { action, content, .. }, subject, run) = read.await?;
+        let run = self.run_for(tenant, &action, &run).await?;
+        let why = match content {
+            None => "its content has been erased",
+            Some(_) if action.dry_run => "a dry run",
+            Some(ref content) if is_circumstantial(&action, content) => {
+                "stopped by the gateway's state, such as a pause or an outage"
+            }
+            Some(content) => return self.ask_again(&run, Original { action, content, subject }, event).await,
+        };
+        self.skip(why);
+        let take_over = move |txn: &mut Txn<'_>| rehearse::take_over(txn, run.id, &action, content.as_ref());
+        Ok(self.scratch.write(tenant, take_over).await?)
     }
 
-    async fn run_for(&mut self, tenant: &TenantId, Original { action, run, .. }: &Original) -> Result<Run> {
+    async fn run_for(&mut self, tenant: &TenantId, action: &Action, run: &RunContent) -> Result<Run> {
         if let Some(run) = self.runs.get(&action.run) {
             return Ok(run.clone());
         }
@@ -159,22 +169,14 @@ impl Replay<'_> {
         Ok(self.runs.entry(action.run).or_insert(copy).clone())
     }
 
-    async fn ask_again(&mut self, tenant: &TenantId, original: Original, event: &Event) -> Result<()> {
-        if is_circumstantial(&original) || original.action.dry_run {
-            self.skip(if original.action.dry_run {
-                "a dry run"
-            } else {
-                "stopped by the gateway's state, such as a pause or an outage"
-            });
-            return Ok(());
-        }
-        let (run, Original { action, content, .. }) = (self.run_for(tenant, &original).await?, &original);
+    async fn ask_again(&mut self, run: &Run, original: Original, event: &Event) -> Result<()> {
+        let (tenant, Original { action, content, .. }) = (&run.tenant, &original);
         let scene = original.scene(&self.scratch.engine.policy(), tenant, event.kind == Kind::Executing)?;
         *self.scratch.fakes.scene.lock() = scene.clone();
         let tool = content.unknown_tool.clone().unwrap_or_else(|| action.tool.to_string());
         let step =
             Step { tool, arguments: serde_json::from_str(content.arguments.get())?, ..Step::default() };
-        let copy = self.scratch.dispatch(&run, &step).await?;
+        let copy = self.scratch.dispatch(run, &step).await?;
         let (id, wanted) = (copy.id, self.scratch.fakes.wanted.lock().take());
         self.scratch.fakes.sent.lock().clear();
         match wanted {
@@ -261,10 +263,7 @@ impl Replay<'_> {
         if matches!(event.kind, Kind::Denied | Kind::Pending | Kind::Approved | Kind::Executing)
             && self.decided.insert(id)
         {
-            match self.original(tenant, id, run).await? {
-                Some(original) => self.ask_again(tenant, original, event).await?,
-                None => self.skip("its content has been erased"),
-            }
+            self.recall(tenant, id, run, event).await?;
         }
         self.follow(tenant, id, event.kind).await?;
         if matches!(

@@ -4,7 +4,10 @@ use std::ops::Range;
 
 use super::Sentence;
 use crate::lexicon::{Class, LEXICON, Pattern};
-use crate::tokens::{is_in_prose, prose};
+use crate::tokens::{Token, is_in_prose, prose};
+
+/// Too short to say anything of its own.
+const SHORT_CLAUSE: usize = 5;
 
 fn matches(pattern: Pattern, text: &str) -> bool {
     LEXICON.pattern(pattern).is_match(text)
@@ -23,7 +26,7 @@ impl Sentence<'_> {
             let is_open = matches!(pattern, Pattern::Commitment)
                 && (matches(Pattern::Negation, found.as_str())
                     || matches(Pattern::Condition, before)
-                    || matches(Pattern::Deferral, after));
+                    || matches(Pattern::Deferral, &text[found.start()..]));
             // Counted from the end, since a harmless phrase that was taken out mostly stands before.
             let words_after = after.split(' ').filter(|word| !word.is_empty()).count();
             let last = clause
@@ -44,5 +47,18 @@ impl Sentence<'_> {
         let likewise =
             self.mentions.iter().filter(move |mention| is_likewise(self.clause_at(mention.place.start)));
         likewise.map(|mention| mention.topics.as_slice())
+    }
+
+    /// Whether the clause after `place` carries it over to what is no topic, as in "and so is the dash cam".
+    pub fn extends_to_another_thing(&self, place: &Range<usize>) -> bool {
+        let mut later = self.clauses.iter().filter(|clause| clause.start >= place.end && clause.len() > 1);
+        later.next().is_some_and(|clause| {
+            let own = &self.tokens[clause.clone()];
+            let words = &own[..own.iter().rposition(Token::is_word).map_or(0, |last| last + 1)];
+            let opens = (0..words.len().min(2))
+                .any(|at| LEXICON.find(Class::Likewise, &words[at..]).is_some_and(|(length, _)| length > 1));
+            let closes = words.len() <= SHORT_CLAUSE && LEXICON.ending(Class::Likewise, words).is_some();
+            (opens || closes) && self.last_named(clause.clone()).is_none()
+        })
     }
 }

@@ -42,7 +42,8 @@ fn in_words(item: &Item) -> String {
 }
 
 pub async fn run(args: Args, output: Output) -> anyhow::Result<()> {
-    let (policy, log) = (Arc::new(args.policy.load_for_rehearsal()?), Log::default());
+    let (policy, log) =
+        (Arc::new(args.policy.load_for_rehearsal(checkrein_policy::load_as_live)?), Log::default());
     let writer = log.clone();
     tracing_subscriber::fmt().with_writer(move || writer.clone()).init();
     let path = args.cases.or(Some(args.policy.companion("cases.yaml")).filter(|path| path.exists()));

@@ -91,7 +91,7 @@ fn in_words(report: &Report) -> String {
 }
 
 pub async fn run(args: Args, output: Output) -> anyhow::Result<()> {
-    let (thresholds, policy) = eval::asking_everyone(args.policy.load_for_rehearsal()?);
+    let (thresholds, policy) = eval::asking_everyone(args.policy.load_for_rehearsal(checkrein_policy::load)?);
     ensure!(!policy.judges.bench.is_empty(), "the policy has no `judges`");
     let cases =
         read_cases(&args.labels.unwrap_or_else(|| args.policy.companion("labels.yaml")), &policy, "label")?;

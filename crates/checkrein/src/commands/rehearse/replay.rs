@@ -103,8 +103,10 @@ fn in_words(report: &Report, totals: &[Total]) -> String {
 }
 
 pub async fn run(args: Args, output: Output) -> anyhow::Result<()> {
-    let (policy, store) =
-        (Arc::new(args.policy.load_for_rehearsal()?), args.database.open(Purpose::Inspect).await?);
+    let (policy, store) = (
+        Arc::new(args.policy.load_for_rehearsal(checkrein_policy::load)?),
+        args.database.open(Purpose::Inspect).await?,
+    );
     let mut tenants = store.tenants().await?;
     if let Some(tenant) = args.tenant {
         tenants = vec![

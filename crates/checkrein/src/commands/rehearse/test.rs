@@ -69,7 +69,7 @@ fn in_words(report: &Report, path: &Path) -> String {
 }
 
 pub async fn run(args: Args, output: Output) -> anyhow::Result<()> {
-    let policy = Arc::new(args.policy.load_for_rehearsal()?);
+    let policy = Arc::new(args.policy.load_for_rehearsal(checkrein_policy::load)?);
     let path = args.cases.unwrap_or_else(|| args.policy.companion("cases.yaml"));
     let report = test::run(&policy, &read_cases(&path, &policy, "expect")?, now()).await;
     if let Some(file) = &args.junit {

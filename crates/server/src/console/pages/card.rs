@@ -113,7 +113,7 @@ fn evidence(visit: &Visit, card: &Card, content: &Content) -> Markup {
         .sources {
             section #model-words .panel.model {
                 h2 { (language.say("Written by the model")) }
-                p.lead { (language.say("Only the rules have checked this.")) }
+                p.lead { (if action.opinions.is_empty() { language.say("Only the rules have checked this.") } else { language.say("Only the rules and the judges have checked this.") }) }
                 (json(visit, "arguments", &content.arguments))
             }
             section #facts .panel.fetched {
