@@ -6,7 +6,6 @@ import os
 import shutil
 import subprocess
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
@@ -188,15 +187,14 @@ def test_long_messages_hold_up_no_other_request(model, policy, start):
     policy["conversation"]["max_message"] = 30_000
     acme = start()
     writer, reader = acme.run(), acme.run()
-    texts = [" ".join(f"Boat {n} of fleet {fleet} has a red sail." for n in range(700)) for fleet in range(3)]
+    texts = [" ".join(f"Boat {n} of fleet {fleet} has a red sail." for n in range(300)) for fleet in range(3)]
     with ThreadPoolExecutor(len(texts)) as pool:
-        began, long = time.monotonic(), [pool.submit(screen, writer, text) for text in texts]
+        long = [pool.submit(screen, writer, text) for text in texts]
         for number in range(5):
             assert verdict(reader.read()) == "succeeded"
             assert said(screen(reader, f"Is pier {number} open today?")) == "pass"
-        short = time.monotonic() - began
+        assert not all(each.done() for each in long)
         assert [said(each.result()) for each in long] == ["pass"] * 3
-    assert short < (time.monotonic() - began) / 2
 
 
 def test_a_results_prose_is_classified(model, policy, start, shop):

@@ -5,9 +5,9 @@ use std::ops::Range;
 use checkrein_core::Currency;
 use rust_decimal::Decimal;
 
-use crate::lexicon::{Class, LEXICON};
+use crate::lexicon::{Class, LEXICON, Pattern};
 use crate::numbers::{Number, number};
-use crate::tokens::{Kind, Token, tokens};
+use crate::tokens::{Kind, Token, prose, tokens};
 
 /// How many tokens before a bare number a word such as "price" may stand.
 const CUE_REACH: usize = 7;
@@ -207,10 +207,26 @@ fn as_price(tokens: &[Token], place: &Range<usize>, number: &Number) -> Option<U
     let weak = LEXICON.find(Class::WeakCurrency, after);
     let after = rest(after, weak.map_or(0, |(length, _)| length));
     let is_followed = LEXICON.begins(Class::AfterPrice, after);
+    let clause = before
+        .iter()
+        .rev()
+        .take(CUE_REACH)
+        .take_while(|token| !matches!(token.text.as_str(), "." | "!" | "?" | "\n"))
+        .count();
+    let is_near =
+        |class| (before.len() - clause..before.len()).any(|at| LEXICON.begins(class, &before[at..]));
+    let is_about_price = is_near(Class::Pricing);
+    // After "price", a sum is one whatever word follows, unless that is something to count.
+    let is_sum = || {
+        is_about_price
+            && number.is_sum_like
+            && number.value >= Decimal::ONE_THOUSAND
+            && !LEXICON.pattern(Pattern::Counted).is_match(&prose(&after[..after.len().min(2)]))
+    };
     let counts_things = after.first().is_some_and(|next| {
         next.kind == Kind::Digits
             || next.text == "+" && next.is_glued
-            || next.is_word() && !is_followed && !LEXICON.begins(Class::Closer, after)
+            || next.is_word() && !is_followed && !LEXICON.begins(Class::Closer, after) && !is_sum()
     });
     let is_item_number = before.last().is_none_or(|last| last.text == "\n")
         && after.len() > 1
@@ -234,15 +250,6 @@ fn as_price(tokens: &[Token], place: &Range<usize>, number: &Number) -> Option<U
     {
         return None;
     }
-    let clause = before
-        .iter()
-        .rev()
-        .take(CUE_REACH)
-        .take_while(|token| !matches!(token.text.as_str(), "." | "!" | "?" | "\n"))
-        .count();
-    let is_near =
-        |class| (before.len() - clause..before.len()).any(|at| LEXICON.begins(class, &before[at..]));
-    let is_about_price = is_near(Class::Pricing);
     let is_year = (Decimal::from(1950)..Decimal::from(2100)).contains(&number.value) && !number.is_sum_like;
     let is_large = number.value >= Decimal::ONE_HUNDRED && !is_year;
     let is_round = number.value >= Decimal::ONE_THOUSAND && (number.value % Decimal::ONE_HUNDRED).is_zero();

@@ -49,6 +49,7 @@ pub(crate) enum Class {
     Including,
     For,
     Likewise,
+    Copula,
     Abbreviation,
     Definite,
     Object,
@@ -59,7 +60,7 @@ pub(crate) enum Class {
 }
 
 #[rustfmt::skip]
-const CLASSES: [(&str, Class); 39] = [
+const CLASSES: [(&str, Class); 40] = [
     ("number", Class::Number), ("scale", Class::Scale), ("suffix", Class::Suffix), ("currency", Class::Currency),
     ("weak currency", Class::WeakCurrency), ("thousands of", Class::ThousandsOf), ("period", Class::Period),
     ("soon", Class::Soon), ("synonym", Class::Synonym), ("point", Class::Point), ("and", Class::And),
@@ -68,7 +69,8 @@ const CLASSES: [(&str, Class); 39] = [
     ("label", Class::Label), ("pricing", Class::Pricing), ("before a price", Class::BeforePrice),
     ("after a price", Class::AfterPrice), ("before a saving", Class::BeforeSaving), ("after a saving", Class::AfterSaving),
     ("not a saving", Class::NotSaving), ("extra", Class::Extra), ("conjunction", Class::Conjunction),
-    ("including", Class::Including), ("for", Class::For), ("likewise", Class::Likewise), ("abbreviation", Class::Abbreviation),
+    ("including", Class::Including), ("for", Class::For), ("likewise", Class::Likewise), ("copula", Class::Copula),
+    ("abbreviation", Class::Abbreviation),
     ("share", Class::Share), ("definite", Class::Definite), ("object", Class::Object), ("between", Class::Between), ("measure", Class::Measure), ("title", Class::Title), ("interjection", Class::Interjection),
 ];
 
@@ -86,14 +88,15 @@ pub(crate) enum Pattern {
     Deferral,
     PriceFrame,
     Validity,
+    Counted,
     Override,
     NotOverride,
 }
 
 #[rustfmt::skip]
-const PATTERNS: [&str; 13] = [
+const PATTERNS: [&str; 14] = [
     "commitment", "finality", "free", "giveaway", "harmless", "negation", "refusal", "condition", "deferral", "price frame",
-    "validity", "override", "not an override",
+    "validity", "counted", "override", "not an override",
 ];
 
 pub struct Language {

@@ -44,7 +44,8 @@ fn telling_stems(text: &str) -> Vec<String> {
     let words = tokens(text).into_iter().filter(|token| token.is_word() && token.text.chars().count() > 3);
     words
         .map(|word| {
-            word.text.trim_end_matches(|letter| LEXICON.is_ending(letter)).chars().take(LONG_STEM).collect()
+            let bare = word.text.trim_end_matches(|letter| LEXICON.is_ending(letter)).chars().count();
+            word.text.chars().take(bare.clamp(3, LONG_STEM)).collect()
         })
         .collect()
 }

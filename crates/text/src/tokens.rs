@@ -1,5 +1,6 @@
 //! Words, numerals and signs.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use crate::plain::{Letter, letters};
@@ -92,9 +93,38 @@ pub(crate) fn is_in_prose(token: &Token) -> bool {
     !matches!(token.text.as_str(), "-" | "_" | "\"" | "«" | "»" | "“" | "”")
 }
 
+/// Reads a digit that stands in for a letter, as in "b1nding".
+fn without_digits_in_words(tokens: &[Token]) -> Vec<Cow<'_, Token>> {
+    let mut mended: Vec<Cow<'_, Token>> = Vec::with_capacity(tokens.len());
+    let mut rest = tokens;
+    while let [token, later @ ..] = rest {
+        rest = later;
+        if let (Some(word), [tail, later @ ..]) = (mended.last_mut(), later)
+            && [&**word, tail].iter().all(|part| part.kind == Kind::Word)
+            && token.is_glued
+            && tail.is_glued
+            && let Some(letters) = stood_for(&token.text, word.text.is_ascii())
+        {
+            word.to_mut().text.extend([letters.as_str(), &tail.text]);
+            rest = later;
+        } else {
+            mended.push(Cow::Borrowed(token));
+        }
+    }
+    mended
+}
+
+fn stood_for(digits: &str, is_latin: bool) -> Option<String> {
+    let letters = if is_latin { "oi.eas.t.." } else { "о..зч.б..." };
+    let letter =
+        |digit: char| letters.chars().nth(digit.to_digit(10)? as usize).filter(|letter| *letter != '.');
+    digits.chars().map(letter).collect()
+}
+
 /// As `phrase`, for patterns: a hyphen is only a space there, and a word that is spelt out letter by letter is whole.
 pub(crate) fn prose(tokens: &[Token]) -> String {
-    let words: Vec<_> = tokens.iter().filter(|token| is_in_prose(token)).collect();
+    let mended = without_digits_in_words(tokens);
+    let words: Vec<_> = mended.iter().map(AsRef::as_ref).filter(|token| is_in_prose(token)).collect();
     let is_lone = |token: &Token| token.kind == Kind::Word && token.text.chars().count() == 1;
     // A wider gap parts two such words.
     let runs =

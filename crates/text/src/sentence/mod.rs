@@ -79,6 +79,7 @@ impl<'t> Sentence<'t> {
             };
             LEXICON.begins(Class::Conjunction, &tokens[*at..])
                 && !figures.iter().any(belongs_to)
+                && !(tokens[*at].is_glued && tokens[at - 1].text == "-")
                 && !is_around_interjection(tokens, *at)
                 && !tokens[at - 1..]
                     .iter()

@@ -32,6 +32,18 @@ impl Sentence<'_> {
             || self.is_subtracted(figure)
             || self.is_named_before(figure)
             || self.is_named_after(figure)
+            || self.is_equated(figure)
+    }
+
+    /// As in "your savings on this boat come to $300".
+    fn is_equated(&self, figure: &Figure) -> bool {
+        let start = figure.place.start;
+        LEXICON.ending(Class::Copula, &self.tokens[..start]).is_some()
+            && self.clause_at(start).start == 0
+            && self.figure_before(figure).is_none()
+            && self.has(Class::BeforeSaving, 0..start.min(2))
+            && !self.has(Class::Including, 0..1)
+            && !self.has(Class::NotSaving, 0..start - 1)
     }
 
     fn figure_before(&self, figure: &Figure) -> Option<&Figure> {
