@@ -70,3 +70,31 @@ tools:
         require: args.amount_minor <= payment.amount_minor - payment.refunded_minor
     resource: payment.id
     reconcile: { backend: shop, get: "/tenants/{tenant}/refunds/{action.id}" }
+
+  voucher: # the six rules of decisions.rego, decided without a lookup
+    scope: tenant
+    arguments:
+      required: [customer_id, order_id, currency, reason, quantities, amount_minor]
+      properties:
+        customer_id: { type: string, maxLength: 64 }
+        order_id: { type: string, maxLength: 64 }
+        currency: { type: string, maxLength: 3 }
+        reason: { type: string, maxLength: 64 }
+        quantities: { type: array, maxItems: 100, items: { type: integer } }
+        amount_minor: { type: integer, minimum: 1 }
+    rules:
+      - name: own-account
+        require: args.customer_id == run.subject
+      - name: known-currency
+        require: args.currency in ['USD', 'EUR', 'GBP']
+      - name: known-reason
+        require: args.reason in ['damaged', 'late', 'missing']
+      - name: shop-order
+        require: args.order_id.startsWith('order-')
+      - name: few-items
+        require: size(args.quantities) <= 5 && args.quantities.all(quantity, quantity <= 10)
+      - name: voucher-limit
+        require: args.amount_minor <= 5000
+    amount: { minor: args.amount_minor, currency: USD }
+    approval: { role: finance }
+    execute: { backend: shop, post: "/tenants/{tenant}/vouchers" }

@@ -1,6 +1,6 @@
 -- wrk script. Arguments: a prefix that makes ids unique, a file of credentials whose first line is the approver's key
--- and whose other lines are run tokens, the kind of work, and a model call's file, a page's cookie, or an MCP
--- revision and tool.
+-- and whose other lines are run tokens, the kind of work, and a model call's file, a page's cookie, the rule
+-- that must deny, or an MCP revision and tool.
 local prefix, approver
 local tokens, follow_ups, threads, sent = {}, {}, {}, 0
 kind, completed, wrong = nil, 0, 0
@@ -18,6 +18,28 @@ local calls = {
 
 local function call(number)
   return http("POST", "/v1/actions", tokens[number % #tokens + 1], calls[kind]:format(prefix .. "-" .. number))
+end
+
+local CURRENCIES, REASONS = { "USD", "EUR", "GBP" }, { "damaged", "late", "missing" }
+local VOUCHER = '{"customer_id":"customer-1","order_id":"order-%s-%d","currency":"%s","reason":"%s",'
+  .. '"quantities":[%d,%d,%d],"amount_minor":%d}'
+
+-- Passes five rules, and asks for more than the sixth allows.
+local function voucher(is_peer, number)
+  local arguments = VOUCHER:format(prefix, number, CURRENCIES[number % 3 + 1], REASONS[number % 7 % 3 + 1],
+    number % 10 + 1, number % 7 + 1, number % 4 + 1, 5000 + number)
+  local token = tokens[number % #tokens + 1]
+  if is_peer then
+    return http("POST", wrk.path, token, '{"input":{"subject":"customer-1","arguments":' .. arguments .. "}}")
+  end
+  return http("POST", "/v1/actions", token, '{"tool":"voucher","arguments":' .. arguments .. "}")
+end
+
+local function expect_a_denial(rule)
+  local named = '"rule":"' .. rule .. '"'
+  return function(_, _, body)
+    if not (body:find('"status":"denied"', 1, true) and body:find(named, 1, true)) then wrong = wrong + 1 end
+  end
 end
 
 local STATELESS_META = ',"_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28",'
@@ -89,6 +111,9 @@ function init(args)
     request = in_turn(8 * #tokens, function(number) return mcp_call(args[4], args[5], number) end)
     -- A peer has no ledger to show what its answers were.
     if args[6] == "peer" then response = expect_a_payment end
+  elseif kind == "decision" then
+    request = in_turn(8 * #tokens, function(number) return voucher(args[5] == "peer", number) end)
+    response = expect_a_denial(args[4])
   elseif kind == "page" then
     wrk.headers.Cookie = args[4]
   elseif calls[kind] then

@@ -5,7 +5,7 @@ import socket
 from ledger import Evidence
 from measure import Subject, Suite, Table, Wrk
 from rig import HERE, Rig, Server, free_port, install
-from tool_calls import SHOP
+from tool_calls import Shop
 
 FASTMCP_VERSION = "4.2.12"
 HANDSHAKE, STATELESS = "2025-11-25", "2026-07-28"
@@ -22,18 +22,21 @@ def fastmcp(rig: Rig) -> Server:
     return rig.start("fastmcp", words, listening, FASTMCP_CHECK_FOR_UPDATES="off")
 
 
-def suite(rig: Rig) -> Suite:
-    gateway, peer = rig.gateway(rig.nginx("shop", SHOP)), fastmcp(rig)
-    credentials = rig.credentials(gateway)
+def read(shop: Shop, label: str, tool: str, *work: str) -> Subject:
+    return shop.subject(label, Evidence("action.succeeded", tool=tool), *work)
 
-    def ours(label: str, tool: str, *work: str) -> Subject:
-        return Subject(label, Wrk(gateway.url(), credentials, work), Evidence("action.succeeded", tool=tool))
 
-    api = ours("the HTTP API", "get_payment", "read")
-    doors = [
-        ours(f"MCP {date}", "get_payment", "mcp", date, "get_payment") for date in (HANDSHAKE, STATELESS)
+def doors(shop: Shop) -> list[Subject]:
+    return [
+        read(shop, f"MCP {date}", "get_payment", "mcp", date, "get_payment")
+        for date in (HANDSHAKE, STATELESS)
     ]
-    proxy = Subject("FastMCP", Wrk(peer.url(), credentials, ["mcp", HANDSHAKE, "find_payment", "peer"]))
-    guarded = ours("Checkrein", "find_payment", "mcp", HANDSHAKE, "find_payment")
-    tables = [Table("Door", [api, *doors], api), Table("Proxy", [proxy, guarded], proxy)]
-    return Suite(tables, {"Checkrein": gateway, "FastMCP": peer})
+
+
+def suite(rig: Rig) -> Suite:
+    shop, peer = Shop(rig), fastmcp(rig)
+    api = read(shop, "the HTTP API", "get_payment", "read")
+    proxy = Subject("FastMCP", Wrk(peer.url(), shop.credentials, ["mcp", HANDSHAKE, "find_payment", "peer"]))
+    guarded = read(shop, "Checkrein", "find_payment", "mcp", HANDSHAKE, "find_payment")
+    tables = [Table("Door", [api, *doors(shop)], api), Table("Proxy", [proxy, guarded], proxy)]
+    return Suite(tables, {"Checkrein": shop.gateway, "FastMCP": peer})

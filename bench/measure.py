@@ -9,8 +9,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from ledger import Evidence
-from rig import HERE, Credentials, Server, program
+from ledger import Evidence, check_ledger
+from rig import HERE, Credentials, Rig, Server, program
 
 Sample = dict[str, float]
 
@@ -33,15 +33,19 @@ class Wrk:
         return sample | {"rate": sample["completed"] / sample["seconds"]}
 
 
-@dataclass
+@dataclass(eq=False)
 class Subject:
     label: str
     load: Callable[[int, int], Sample]  # From connections and seconds.
     evidence: Evidence | None = None
+    only: int | None = None  # The one count of connections to measure, if not all.
     samples: dict[int, list[Sample]] = field(default_factory=lambda: defaultdict(list))  # By connections.
 
     def median(self, connections: int, key: str) -> float:
         return statistics.median(sample[key] for sample in self.samples[connections])
+
+    def completed(self) -> int:
+        return sum(int(sample["completed"]) for samples in self.samples.values() for sample in samples)
 
     def row(self, connections: int, yardstick: "Subject") -> str:
         rate, other = self.median(connections, "rate"), yardstick.median(connections, "rate")
@@ -66,6 +70,7 @@ class Table:
             subject.row(connections, self.yardstick)
             for connections in self.yardstick.samples
             for subject in self.subjects
+            if connections in subject.samples
         )
         return "\n".join([head, "|---|--:|--:|--:|--:|--:|", *rows])
 
@@ -74,18 +79,26 @@ class Table:
 class Suite:
     tables: Sequence[Table]
     gateways: dict[str, Server]
+    checks: Sequence[Callable[[], None]] = ()  # Of the peers' records, once they have stopped.
 
-    def measure(self, connections: int, seconds: int) -> Counter[Evidence]:
-        """Takes one sample of every subject, and gives the events that their answers must have left."""
+    def run(self, rig: Rig, connections: Sequence[int], rounds: int, seconds: int) -> dict[str, float]:
+        """Measures, prints the tables, stops the rig and checks the records. Gives the peaks in MiB."""
+        subjects = dict.fromkeys(subject for table in self.tables for subject in table.subjects)
+        for count in list(connections) * rounds:
+            for subject in subjects:
+                if subject.only in (None, count):
+                    subject.samples[count].append(subject.load(count, seconds))
+        peaks = {name: server.peak_mib() for name, server in self.gateways.items()}
+        memory = ", ".join(f"{name} {peak:,.0f} MiB" for name, peak in peaks.items())
+        print(*self.tables, f"Peak resident memory: {memory}.", sep="\n\n", flush=True)
+        rig.close()
+
         answered: Counter[Evidence] = Counter()
-        for table in self.tables:
-            for subject in table.subjects:
-                sample = subject.load(connections, seconds)
-                subject.samples[connections].append(sample)
-                if subject.evidence:
-                    answered[subject.evidence] += int(sample["completed"])
-        return answered
-
-    def report(self) -> str:
-        peaks = ", ".join(f"{name} {server.peak_mib():,.0f} MiB" for name, server in self.gateways.items())
-        return "\n\n".join([*map(str, self.tables), f"Peak resident memory: {peaks}."])
+        for subject in subjects:
+            if subject.evidence:
+                answered[subject.evidence] += subject.completed()
+        check_ledger(rig.database, answered)
+        for check in self.checks:
+            check()
+        print(flush=True)
+        return peaks

@@ -30,22 +30,41 @@ WORK = {
 }
 
 
-def table(rig: Rig, case: Case, servers: dict[str, Server], credentials: Credentials) -> Table:
-    def subject(name: str, base_path: str, model: str, evidence: Evidence | None = None) -> Subject:
-        server, path = servers[name], f"{base_path}/chat/completions"
+@dataclass(frozen=True)
+class Caller:
+    rig: Rig
+    case: Case
+    credentials: Credentials
+
+    def subject(
+        self, name: str, server: Server, base_path: str, model: str, evidence: Evidence | None = None
+    ) -> Subject:
+        case, path = self.case, f"{base_path}/chat/completions"
         body = prompts.request(model, case.prompt_bytes, case.streamed)
-        reply = call(server.port, "POST", path, credentials.tokens[0], body)
+        reply = call(server.port, "POST", path, self.credentials.tokens[0], body)
         if not provider.is_whole(reply, case.streamed):
             sys.exit(f"{name} gave a wrong answer for {case.label}:\n{reply}")
-        file = rig.folder / f"{name}-{case.model}-{case.prompt_bytes}.json"
+        file = self.rig.folder / f"{name}-{case.model}-{case.prompt_bytes}.json"
         file.write_bytes(body)
-        return Subject(name, Wrk(server.url(path), credentials, ["model", str(file)]), evidence)
+        return Subject(name, Wrk(server.url(path), self.credentials, ["model", str(file)]), evidence)
 
-    settled = Evidence("usage.settled", model=case.model, cost_micros=provider.COST_MICROS)
-    nginx = subject("nginx", provider.base_path(case.model), case.model)
-    tensorzero = subject("TensorZero", peer.BASE_PATH, peer.MODEL_PREFIX + case.model)
-    checkrein = subject("Checkrein", "/v1", case.model, settled)
-    return Table(case.label, [nginx, tensorzero, checkrein], tensorzero)
+    def checkrein(self, gateway: Server) -> Subject:
+        settled = Evidence("usage.settled", model=self.case.model, cost_micros=provider.COST_MICROS)
+        return self.subject("Checkrein", gateway, "/v1", self.case.model, settled)
+
+    def table(self, servers: dict[str, Server]) -> Table:
+        model = self.case.model
+        nginx = self.subject("nginx", servers["nginx"], provider.base_path(model), model)
+        tensorzero = self.subject(
+            "TensorZero", servers["TensorZero"], peer.BASE_PATH, peer.MODEL_PREFIX + model
+        )
+        return Table(self.case.label, [nginx, tensorzero, self.checkrein(servers["Checkrein"])], tensorzero)
+
+
+def alone(rig: Rig, case: Case) -> tuple[Subject, Server]:
+    """Checkrein with no peer beside it."""
+    gateway = rig.gateway(provider.start(rig))
+    return Caller(rig, case, rig.credentials(gateway)).checkrein(gateway), gateway
 
 
 def suite(rig: Rig, work: Sequence[str]) -> Suite:
@@ -57,4 +76,4 @@ def suite(rig: Rig, work: Sequence[str]) -> Suite:
         "Checkrein": rig.gateway(mock),
     }
     credentials = rig.credentials(servers["Checkrein"])
-    return Suite([table(rig, case, servers, credentials) for case in cases], servers)
+    return Suite([Caller(rig, case, credentials).table(servers) for case in cases], servers)

@@ -40,9 +40,9 @@ UPSTREAM = "upstream mock {{ server 127.0.0.1:{port}; keepalive 128; keepalive_r
 PROXY = 'location / { proxy_pass http://mock; proxy_http_version 1.1; proxy_set_header Connection ""; }'
 
 
-def program(name: str) -> str:
+def program(name: str, advice: str = "on Debian: apt-get install nginx-light wrk") -> str:
     path = shutil.which(name) or shutil.which(name, path="/usr/sbin")
-    return path or sys.exit(f"{name} is missing; on Debian: apt-get install nginx-light wrk")
+    return path or sys.exit(f"{name} is missing; {advice}")
 
 
 def free_port() -> int:
@@ -65,8 +65,8 @@ def call(port: int, method: str, path: str, credential: str = "", body: bytes | 
         connection.close()
 
 
-def ready(port: int) -> int:
-    call(port, "GET", "/readyz")
+def ready(port: int, path: str = "/readyz") -> int:
+    call(port, "GET", path)
     return port
 
 
@@ -74,17 +74,42 @@ def checkrein(*words: str) -> str:
     return subprocess.run([BINARY, *words], check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
 
 
+def installed(package: str, version: str, fill: Callable[[Path], None]) -> Path:
+    """The package's own folder, which `fill` makes on first use."""
+    folder = TARGET / f"{package}-{version}"
+    if not (finished := folder / "installed").exists():
+        print(f"Installing {package} {version} in {folder}", file=sys.stderr)
+        shutil.rmtree(folder, ignore_errors=True)
+        fill(folder)
+        finished.touch()
+    return folder
+
+
 def install(package: str, version: str, *pins: str) -> str:
     """The Python of an environment that has the package, and any others as in `name==version`."""
-    folder = TARGET / f"{package}-{version}"
-    python, finished = str(folder / "bin/python"), folder / "installed"
-    if not finished.exists():
-        print(f"Installing {package} {version} in {folder}", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
-        pip = [python, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+
+    def fill(folder: Path) -> None:
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        pip = [str(folder / "bin/python"), "-m", "pip", "--quiet", "--disable-pip-version-check"]
         subprocess.run([*pip, "install", "--only-binary=:all:", f"{package}=={version}", *pins], check=True)
-        finished.touch()
-    return python
+
+    return str(installed(package, version, fill) / "bin/python")
+
+
+def install_program(package: str, version: str) -> str:
+    """The program of a package on conda-forge."""
+
+    def fill(folder: Path) -> None:
+        words = [
+            program("micromamba", f"it installs {package} from conda-forge"),
+            "create",
+            "--yes",
+            "--quiet",
+        ]
+        words += ["--prefix", str(folder), "--override-channels", "--channel", "conda-forge"]
+        subprocess.run([*words, f"{package}=={version}"], check=True, stdout=sys.stderr)
+
+    return str(installed(package, version, fill) / "bin" / package)
 
 
 def nginx_module(name: str) -> str:
@@ -117,9 +142,12 @@ class Rig(ExitStack):
         super().__init__()
         self.folder, self.database, self.runs = folder, database, runs
 
+    def log(self, name: str) -> Path:
+        return self.folder / f"{name}.log"
+
     def start(self, name: str, words: Sequence[str], probe: Callable[[], int], **environment: str) -> Server:
         """Starts a server and waits until `probe` gives its port in place of an OSError."""
-        log = self.folder / f"{name}.log"
+        log = self.log(name)
         with log.open("w") as stream:
             process = subprocess.Popen(
                 words, cwd=self.folder, env=os.environ | environment, stdout=stream, stderr=stream
