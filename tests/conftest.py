@@ -12,7 +12,7 @@ pytest.register_assert_rewrite("harness")
 
 from harness import PROVIDER_KEY, Gateway, Provider, Shop, Tenant, deployment, shop_policy  # noqa: E402
 from harness.fake_stripe import FakeStripe  # noqa: E402
-from harness.mcp import TRACKER_TOKEN, Upstream  # noqa: E402
+from harness.mcp import TRACKER_TOKEN, Upstream, tracker_policy  # noqa: E402
 
 
 def pytest_configure(config):
@@ -37,8 +37,13 @@ def fake():
 
 
 @pytest.fixture
+def transport():
+    return "stdio"
+
+
+@pytest.fixture
 def upstream(gateway, transport):
-    """A scripted MCP server, over the `transport` that the test's module names."""
+    """A scripted MCP server, over stdio unless the test or its module names another `transport`."""
     gateway.environment["TRACKER_TOKEN"] = TRACKER_TOKEN
     with Upstream(transport) as upstream:
         yield upstream
@@ -68,6 +73,13 @@ def provider(gateway, policy):
         gateway.environment["PROVIDER_KEY"] = PROVIDER_KEY
         policy |= provider.policy()
         yield provider
+
+
+@pytest.fixture
+def tracker(policy, upstream):
+    """Makes `policy` that of `upstream` alone, so it must come before `acme`: name it in `pytestmark`."""
+    policy.clear()
+    policy |= tracker_policy(upstream)
 
 
 @pytest.fixture

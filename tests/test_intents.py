@@ -25,7 +25,7 @@ from harness.conversation import (
     text_in,
 )
 from harness.gateway import BINARY
-from harness.shop import Server
+from harness.service import Server
 
 FILES = "tokenizer.json", "model.safetensors"
 # Seconds for a download, and for reading the examples on a busy machine.

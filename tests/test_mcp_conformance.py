@@ -11,7 +11,7 @@ from harness import PATIENCE, REPOSITORY, Tenant
 from harness.api import exchange
 from harness.mcp import Upstream, definition, error, gives, text
 from harness.mcp_sdks import needs_node
-from harness.shop import Server
+from harness.service import Server
 
 pytestmark = needs_node
 

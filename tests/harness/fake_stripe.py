@@ -7,17 +7,14 @@ it. The wording of its errors is its own, and so is their status where the docum
 import itertools
 import json
 import re
-import threading
-from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
 from http.client import HTTPMessage
-from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qsl, unquote
 
 from .faults import Gate
 from .policy import arguments
-from .shop import Server
+from .service import Service, ServiceHandler
 from .waiting import PATIENCE, until
 
 VERSION = "2026-12-16.endive"
@@ -120,42 +117,29 @@ class UsedKey:
     reply: Reply | None = None  # None while the request runs.
 
 
-class Handler(BaseHTTPRequestHandler):
-    """Speaks HTTP/1.0, so no connection is reused and no request meets one that is closing."""
+class Handler(ServiceHandler):
+    """Its answers are each one `Reply`."""
 
     server_version = "FakeStripe"
+    do_GET = do_POST = do_DELETE = ServiceHandler.serve
 
-    def serve(self):
-        path, _, query = self.path.partition("?")
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
-        self.seen = Request(self.command, path, query if self.command == "GET" else body, self.headers)
-        self.stripe = self.server.stripe
-        # The gateway hangs up when its time is over, and tests kill it.
-        with suppress(OSError):
-            self.stripe.receive(self.seen)(self)
+    def parse(self, path, query, body):
+        return Request(self.command, path, query if self.command == "GET" else body.decode(), self.headers)
 
-    do_GET = do_POST = do_DELETE = serve
+    def behave(self):
+        self.answer(self.carry_out())
 
     def carry_out(self, execute=None):
-        return self.stripe.carry_out(self.seen, execute)
+        return self.service.carry_out(self.seen, execute)
 
     def answer(self, reply):
         self.seen.reply = reply
-        payload = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
         usual = {
             "Content-Type": "application/json",
-            "Content-Length": len(payload),
-            "Request-Id": self.stripe.new_id("req"),
+            "Request-Id": self.service.new_id("req"),
             "Stripe-Version": VERSION,
         }
-        self.send_response(reply.status)
-        for name, value in (usual | reply.headers).items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        self.wfile.write(payload)
-
-    def log_message(self, *_):
-        pass
+        super().answer(reply.status, reply.body, usual | reply.headers)
 
 
 # Faults. Each takes the handler of one request.
@@ -190,7 +174,7 @@ def lost_reply(handler):
 
 
 def hang(handler):
-    handler.stripe.closing.wait()
+    handler.service.closing.wait()
 
 
 def effect_then_hang(handler):
@@ -228,28 +212,16 @@ class Running(Gate):
         handler.answer(handler.carry_out(slowly))
 
 
-class FakeStripe:
+class FakeStripe(Service):
     """Starts with one payment of 100 USD by `CUSTOMER`: the intent `pi_1` and its charge `ch_1`."""
 
     def __init__(self):
+        super().__init__(Handler)
         self.now = EPOCH
-        self.requests, self.objects, self.blocked = [], {}, set()
-        self.closing, self._lock = threading.Event(), threading.RLock()
-        self._accounts, self._keys, self._faults, self._first_states = {}, {}, [], {}
+        self.objects, self.blocked = {}, set()
+        self._accounts, self._keys, self._first_states = {}, {}, {}
         self._numbers = itertools.count(1)
-        self._server = Server(("127.0.0.1", 0), Handler)
-        self._server.stripe = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
         self.pay("1")
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.closing.set()
-        self._server.shutdown()
-        self._server.server_close()
 
     # Setting the scene.
 
@@ -316,13 +288,8 @@ class FakeStripe:
 
     def inject(self, kind, fault, times=float("inf"), charge=None):
         """Lets `fault` handle the next requests of a kind. Earlier faults are used up first."""
-        with self._lock:
-            self._faults.append({"on": (kind, charge), "fault": fault, "left": times})
+        self._inject(lambda request: request.matches(kind, charge), fault, times)
         return fault
-
-    def mend(self):
-        with self._lock:
-            self._faults.clear()
 
     # Looking at what happened.
 
@@ -346,15 +313,6 @@ class FakeStripe:
 
     def new_id(self, prefix):
         return f"{prefix}_fake{next(self._numbers)}"
-
-    def receive(self, request):
-        with self._lock:
-            self.requests.append(request)
-            for entry in self._faults:
-                if entry["left"] > 0 and request.matches(*entry["on"]):
-                    entry["left"] -= 1
-                    return entry["fault"]
-        return lambda handler: handler.answer(handler.carry_out())
 
     def carry_out(self, request, execute=None):
         """`execute` stands in for the execution of a refund, and is given the function that makes it."""

@@ -20,7 +20,7 @@ def drop_reply(handler):
 
 
 def hang(handler):
-    handler.shop.closing.wait()
+    handler.service.closing.wait()
 
 
 def effect_then_hang(handler):
@@ -38,7 +38,7 @@ def cut_off(handler):
 
 def endless(handler):
     handler.wfile.write(b'HTTP/1.0 200 OK\r\n\r\n{"text": "')
-    while not handler.shop.closing.is_set():
+    while not handler.service.closing.is_set():
         handler.wfile.write(b"x" * 65536)
 
 

@@ -9,7 +9,8 @@ from http.server import BaseHTTPRequestHandler
 
 from .policy import ROOT, arguments, owned
 from .provider import Hold
-from .shop import Request, Server
+from .service import Server
+from .shop import Request
 
 SMALL, LARGE = ("typesafe", "decisions", "logprobs"), ("chat", "messages")
 TYPES = {

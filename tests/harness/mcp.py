@@ -15,7 +15,7 @@ from pathlib import Path
 from .api import Exchange
 from .faults import Gate
 from .policy import arguments
-from .shop import Server
+from .service import Server
 
 SCRIPTS = Path(__file__).resolve().parents[1] / "mcp"
 HANDSHAKE, STATELESS = "2025-11-25", "2026-07-28"

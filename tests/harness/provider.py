@@ -12,7 +12,7 @@ from http.client import HTTPMessage
 from http.server import BaseHTTPRequestHandler
 
 from .api import CHAT, MESSAGES, MODELS, PROTOCOLS, RESPONSES
-from .shop import Server
+from .service import Server
 from .waiting import PATIENCE, until
 
 PROVIDER_KEY = "provider-credential-8b2f41c6"

@@ -1,16 +1,13 @@
 """A mock shop on loopback. It enforces nothing, records every request, and misbehaves when told to."""
 
 import json
-import threading
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
 from http.client import HTTPMessage
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote
 
-from .faults import Gate
+from .service import Service, ServiceHandler
 from .waiting import until
 
 SHOP_TOKEN = "shop-credential-5d1c9e70"
@@ -33,65 +30,26 @@ class Request:
         return fnmatchcase(f"{self.method} {self.path}", pattern)
 
 
-class Handler(BaseHTTPRequestHandler):
-    """Speaks HTTP/1.0, so no connection is reused and no request meets one that is closing."""
+class Handler(ServiceHandler):
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = ServiceHandler.serve
 
-    def serve(self):
-        path, _, query = self.path.partition("?")
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.seen = Request(self.command, path, parse_qs(query), self.headers, json.loads(body or "null"))
-        self.shop = self.server.shop
-        # The gateway hangs up on what it does not want to read, and tests kill it.
-        with suppress(OSError):
-            self.shop.receive(self.seen)(self)
-
-    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = serve
-
-    def carry_out(self):
-        """Has the request's effect. Returns the status and body of its answer."""
-        return self.shop.carry_out(self.seen)
-
-    def answer(self, status, body, headers=None):
-        payload = body if isinstance(body, bytes) else json.dumps(body).encode()
-        self.send_response(status)
-        for name, value in {"Content-Length": len(payload), **(headers or {})}.items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        self.wfile.write(payload)
-
-    def log_message(self, *_):
-        pass
+    def parse(self, path, query, body):
+        return Request(self.command, path, parse_qs(query), self.headers, json.loads(body or "null"))
 
 
-class Server(ThreadingHTTPServer):
-    request_queue_size = 256
-
-
-class Shop:
+class Shop(Service):
     """Every tenant finds the same records. `customer-2` owns those numbered 9, `customer-1` the rest."""
 
     def __init__(self):
-        self.requests, self.refunds, self.mail = [], {}, []
+        super().__init__(Handler)
+        self.refunds, self.mail = {}, []
         self.records = {"tickets": {}, "payments": {}, "codes": {}}
         for number in range(1, 10):
             owner = "customer-2" if number == 9 else "customer-1"
             self.add_ticket(f"ticket-{number}", owner)
             self.add_payment(f"payment-{number}", owner)
         self.records["codes"] = {f"code-{n}": {"customer_id": f"customer-{n}"} for n in (1, 2)}
-        self.closing, self._lock, self._faults = threading.Event(), threading.Lock(), []
-        self._server = Server(("127.0.0.1", 0), Handler)
-        self._server.shop = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
         self.environment = {"SHOP_URL": self.url, "SHOP_TOKEN": SHOP_TOKEN}
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.closing.set()
-        self._server.shutdown()
-        self._server.server_close()
 
     def add_ticket(self, name, owner="customer-1", text="The parcel is late."):
         self.records["tickets"][name] = {
@@ -115,18 +73,11 @@ class Shop:
 
     def inject(self, pattern, fault, times=float("inf")):
         """Lets `fault` handle the next requests that match. Earlier faults are used up first."""
-        with self._lock:
-            self._faults.append({"pattern": pattern, "fault": fault, "left": times})
+        self._inject(lambda request: request.matches(pattern), fault, times)
 
     def hold(self, pattern):
         """Stops the next request that matches at a gate."""
-        gate = Gate()
-        self.inject(pattern, gate, times=1)
-        return gate
-
-    def mend(self):
-        with self._lock:
-            self._faults.clear()
+        return self._hold(lambda request: request.matches(pattern))
 
     def seen(self, pattern):
         return [request for request in self.requests if request.matches(pattern)]
@@ -142,15 +93,6 @@ class Shop:
     @property
     def paid_out(self):
         return sum(refund["amount_minor"] for refund in self.refunds.values())
-
-    def receive(self, request):
-        with self._lock:
-            self.requests.append(request)
-            for entry in self._faults:
-                if entry["left"] > 0 and request.matches(entry["pattern"]):
-                    entry["left"] -= 1
-                    return entry["fault"]
-        return lambda handler: handler.answer(*handler.carry_out())
 
     def carry_out(self, request):
         with self._lock:

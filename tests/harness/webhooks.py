@@ -1,17 +1,14 @@
-"""A fake receiver of webhooks, and the loopback server that the other fake services are built on."""
+"""A fake receiver of webhooks, and the base of the fake chats and issuers."""
 
 import base64
 import json
-import threading
-from contextlib import suppress
 from dataclasses import dataclass
 from http.client import HTTPMessage
 from urllib.parse import parse_qsl
 
 from standardwebhooks import Webhook
 
-from . import shop
-from .faults import Gate
+from .service import Service, ServiceHandler
 from .waiting import until
 
 
@@ -37,67 +34,31 @@ class Request:
         return self.query | (json.loads(self.body) if is_json else dict(parse_qsl(self.body.decode())))
 
 
-class Handler(shop.Handler):
-    def serve(self):
-        path, _, query = self.path.partition("?")
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.seen = Request(self.command, path, dict(parse_qsl(query)), self.headers, body)
-        self.shop = self.server.fake
-        with suppress(OSError):
-            self.shop.receive(self.seen)(self)
+class Handler(ServiceHandler):
+    do_GET = do_POST = ServiceHandler.serve
 
-    do_GET = do_POST = serve
+    def parse(self, path, query, body):
+        return Request(self.command, path, dict(parse_qsl(query)), self.headers, body)
 
     def answer(self, status, body, headers=None):
         super().answer(status, body, {"Content-Type": "application/json"} | (headers or {}))
 
 
-class Fake:
+class Fake(Service):
     """Records every request, answers it by `carry_out`, and takes the same `faults` as the shop."""
 
     def __init__(self):
-        self.requests, self.closing = [], threading.Event()
-        self._lock, self._faults = threading.Condition(), []
-        self._server = shop.Server(("127.0.0.1", 0), Handler)
-        self._server.fake = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.closing.set()
-        with self._lock:
-            self._lock.notify_all()
-        self._server.shutdown()
-        self._server.server_close()
+        super().__init__(Handler)
 
     def inject(self, fault, ending="", times=float("inf")):
         """Lets `fault` handle the next requests whose path has this ending."""
-        with self._lock:
-            self._faults.append({"ending": ending, "fault": fault, "left": times})
+        self._inject(lambda request: request.path.endswith(ending), fault, times)
 
     def hold(self, ending=""):
-        gate = Gate()
-        self.inject(gate, ending, times=1)
-        return gate
-
-    def mend(self):
-        with self._lock:
-            self._faults.clear()
+        return self._hold(lambda request: request.path.endswith(ending))
 
     def seen(self, ending):
         return [request for request in self.requests if request.path.endswith(ending)]
-
-    def receive(self, request):
-        with self._lock:
-            self.requests.append(request)
-            for entry in self._faults:
-                if entry["left"] > 0 and request.path.endswith(entry["ending"]):
-                    entry["left"] -= 1
-                    return entry["fault"]
-        return lambda handler: handler.answer(*handler.carry_out())
 
     def carry_out(self, request):
         with self._lock:
