@@ -50,6 +50,11 @@ fn is_around_interjection(tokens: &[Token], at: usize) -> bool {
         && (opens(at).is_some() || (at.saturating_sub(4)..at).any(|start| opens(start) == Some(at)))
 }
 
+/// As the "and" in "wait-and-see".
+fn is_hyphenated(tokens: &[Token], at: usize) -> bool {
+    tokens[at].is_glued && tokens[at - 1].text == "-"
+}
+
 /// As the "and" in "between the list price and yours".
 fn joins_a_pair(tokens: &[Token], at: usize) -> bool {
     LEXICON.begins(Class::And, &tokens[at..])
@@ -79,7 +84,7 @@ impl<'t> Sentence<'t> {
             };
             LEXICON.begins(Class::Conjunction, &tokens[*at..])
                 && !figures.iter().any(belongs_to)
-                && !(tokens[*at].is_glued && tokens[at - 1].text == "-")
+                && !is_hyphenated(tokens, *at)
                 && !is_around_interjection(tokens, *at)
                 && !tokens[at - 1..]
                     .iter()
